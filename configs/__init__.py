@@ -1,0 +1,1 @@
+"""The shipped settings, and the catalogue of models, providers, GPUs and workloads."""

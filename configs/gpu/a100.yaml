@@ -1,0 +1,7 @@
+memory_gib: 79.15   # Visible to the engine; an estimate from the nominal size.
+memory_tb_per_s: 2.039
+tflops: 312   # Dense BF16.
+link_gb_per_s: 300   # To a peer, one way.
+usd_per_hour: 2.0   # A placeholder.
+max_num_seqs: 256
+max_num_batched_tokens: 2048

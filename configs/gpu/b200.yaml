@@ -1,0 +1,7 @@
+memory_gib: 178.3   # Visible to the engine; an estimate from the nominal size.
+memory_tb_per_s: 7.7
+tflops: 2250   # Dense BF16.
+link_gb_per_s: 900   # To a peer, one way.
+usd_per_hour: 6.0   # A placeholder.
+max_num_seqs: 1024
+max_num_batched_tokens: 16384

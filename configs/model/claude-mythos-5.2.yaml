@@ -1,0 +1,3 @@
+provider: anthropic
+price_id: claude-mythos-5-2
+minimum_tokens: 512

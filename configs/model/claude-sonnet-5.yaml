@@ -1,0 +1,3 @@
+provider: anthropic
+price_id: claude-sonnet-5
+minimum_tokens: 1024

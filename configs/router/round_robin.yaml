@@ -1,0 +1,1 @@
+_target_: sim.routing.round_robin.RoundRobin

@@ -1,0 +1,186 @@
+"""A worker's KV blocks: one pool for running requests and idle prefixes.
+
+Positions count blocks from the start of the prompt, and a block belongs to the strand that holds its last token.
+Whatever is resident or pinned has all of its prefix resident or pinned too, so a strand needs only a few numbers.
+"""
+
+from bisect import bisect_left, insort
+
+import msgspec
+
+from sim.cache.directory import Directory
+from sim.cache.eviction import Eviction, Piece
+from sim.workload.tree import PrefixTree
+
+Path = list[tuple[int, int, int]]
+"""The (strand, start, end) stretches of a request's whole blocks, last first."""
+
+
+def block_path(tree: PrefixTree, strand: int, tokens: int, block_tokens: int) -> Path:
+    path = []
+    end = tokens // block_tokens
+    while end:
+        start = tree.start[strand] // block_tokens
+        if start < end:
+            path.append((strand, start, end))
+            end = start
+        strand = tree.parent[strand]
+    return path
+
+
+class Holding(msgspec.Struct, gc=False):
+    """What one pool has of one strand: blocks `start` to `end`."""
+
+    start: int
+    end: int
+    pins: list[int]
+    """How far each of its users has pinned it, sorted."""
+    idle: Piece | None = None
+    """The piece that begins where the pins end."""
+
+
+class BlockPool:
+    def __init__(self, blocks: int, eviction: Eviction, directory: Directory, worker: int) -> None:
+        self.empty_blocks = blocks
+        self.free_blocks = blocks
+        """Empty or idle."""
+        self.holdings: dict[int, Holding] = {}
+        self._eviction = eviction
+        self._directory = directory
+        self._bit = 1 << worker
+
+    def match(self, path: Path, limit: int) -> int:
+        """How many of a path's first `limit` blocks are resident."""
+        for strand, start, end in path:
+            if start < limit and strand in self.holdings:
+                resident = self.holdings[strand].end
+                if resident < end:
+                    end = resident
+                return end if end < limit else limit
+        return 0
+
+    def pinned(self, path: Path, limit: int) -> int:
+        """How many of a path's first `limit` blocks are in use, and so cost no free block to share."""
+        for strand, start, end in path:
+            if start < limit and strand in self.holdings and (pins := self.holdings[strand].pins):
+                return min(pins[-1], end, limit)
+        return 0
+
+    def pin(self, path: Path, pinned: int, limit: int) -> None:
+        """Extend a request's pin from `pinned` blocks to `limit`. It must have taken those that are not resident."""
+        for strand, start, end in path:
+            if end <= pinned:
+                break
+            if start >= limit:
+                continue
+            if end > limit:
+                end = limit
+            holding = self.holdings.get(strand)
+            if holding is None:
+                holding = self.holdings[strand] = Holding(start, start, [end])
+                self._directory.holders[strand] |= self._bit
+            else:
+                if start < pinned:
+                    del holding.pins[bisect_left(holding.pins, pinned)]
+                insort(holding.pins, end)
+                if holding.idle is not None:
+                    self._reuse(holding, end)
+            if end > holding.end:
+                holding.end = end
+                if end > self._directory.written[strand]:
+                    self._directory.written[strand] = end
+
+    def publish(self, path: Path, pinned: int, limit: int) -> None:
+        """`pin` blocks that the request has taken and is about to release, though some may be resident already.
+
+        vLLM then has two copies. The new one takes over, and the old one keeps its place in the eviction queue.
+        """
+        copies = self.match(path, limit) - pinned
+        if copies > 0:
+            strand = next(strand for strand, start, _ in path if start <= pinned)
+            piece = self.holdings[strand].idle
+            if piece is None or piece.start > pinned:
+                piece = Piece(strand, 0, 0, None)
+                self._eviction.add(piece)
+            piece.copies += copies
+            self.free_blocks += copies
+        self.pin(path, pinned, limit)
+
+    def unpin(self, path: Path, pinned: int) -> None:
+        """End a request's use of its first `pinned` blocks. Those that nobody else uses fall idle."""
+        for strand, start, end in path:
+            if start >= pinned:
+                continue
+            if end > pinned:
+                end = pinned
+            holding = self.holdings[strand]
+            pins = holding.pins
+            del pins[bisect_left(pins, end)]
+            if pins:
+                start = pins[-1]
+            if start < end:
+                holding.idle = piece = Piece(strand, start, end, holding.idle)
+                self._eviction.add(piece)
+                self.free_blocks += end - start
+
+    def take(self, blocks: int) -> None:
+        """Allocate free blocks, the empty ones first. A negative number gives blocks back."""
+        self.free_blocks -= blocks
+        self.empty_blocks -= blocks
+        while self.empty_blocks < 0:
+            piece = self._eviction.victim()
+            end = piece.end
+            if end == piece.start:
+                piece.copies -= 1
+                self.empty_blocks += 1
+                if not piece.copies:
+                    self._eviction.remove(piece)
+                continue
+            keep = end + self.empty_blocks
+            self._trim(piece, keep if keep > piece.start else piece.start)
+            if piece.strand in self._directory.expired:
+                self._directory.note_evicted(piece.strand, piece.end, end)
+
+    def idle_beyond(self, strand: int, keep: int) -> list[Piece]:
+        """A strand's idle pieces that reach past block `keep`, last first."""
+        pieces = []
+        piece = self.holdings[strand].idle if strand in self.holdings else None
+        while piece is not None and piece.start < piece.end:
+            if piece.end > keep:
+                pieces.append(piece)
+            piece = piece.beyond
+        return pieces[::-1]
+
+    def expire(self, strand: int, keep: int) -> None:
+        """Empty a strand's idle blocks past block `keep`."""
+        for piece in self.idle_beyond(strand, keep):
+            start = max(piece.start, keep)
+            self._directory.note_expired(strand, start, piece.end)
+            self._trim(piece, start)
+
+    def _reuse(self, holding: Holding, end: int) -> None:
+        """Take a strand's idle blocks before `end` out of the free ones."""
+        piece = holding.idle
+        while piece is not None and piece.start < end:
+            if piece.end > end:
+                self.free_blocks -= end - piece.start
+                piece.start = end
+                break
+            if piece.start < piece.end:
+                self.free_blocks -= piece.end - piece.start
+                piece.start = piece.end
+                if not piece.copies:
+                    self._eviction.remove(piece)
+            piece = piece.beyond
+        holding.idle = piece if piece is not None and piece.start < piece.end else None
+
+    def _trim(self, piece: Piece, end: int) -> None:
+        self.empty_blocks += piece.end - end
+        holding = self.holdings[piece.strand]
+        holding.end = piece.end = end
+        if end == piece.start:
+            if not piece.copies:
+                self._eviction.remove(piece)
+            if end == holding.start:
+                del self.holdings[piece.strand]
+                self._directory.holders[piece.strand] ^= self._bit

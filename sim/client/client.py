@@ -1,0 +1,66 @@
+"""Sends each request when it is due: at its own time, or a think time after the response it waits for."""
+
+import numpy as np
+import simpy
+
+from sim.client.call import BackEnd, Call, Done
+from sim.client.identity import Identities
+from sim.clock import SEND, Alarm
+from sim.workload.traffic import NONE, Traffic
+from sim.workload.tree import Coverage, Ints
+
+
+class Client:
+    def __init__(self, env: simpy.Environment, traffic: Traffic, models: Ints, record: Done) -> None:
+        self._env = env
+        self._record = record
+        self._identities = Identities(traffic.tree)
+        self.tree = self._identities.tree
+        self._sent, self._sent_by_anyone = Coverage(self.tree), Coverage(traffic.tree)
+
+        scopes = (traffic.tenant.codes + 1) * (models.max() + 1) + models
+        self._scopes = scopes.data if scopes.min() != scopes.max() else None
+        self._models, self._strands = models.data, traffic.strand.data
+        self._input_tokens, self._output_tokens = traffic.input_tokens.data, traffic.output_tokens.data
+        self._delay_s = traffic.delay_s.data
+
+        # Sorting by `after` puts the requests with a time of their own first, and each one's followers together.
+        order = np.lexsort((traffic.delay_s, traffic.after))
+        bounds = np.searchsorted(traffic.after[order], np.arange(NONE, len(traffic)), side="right")
+        self._order, self._followers_from = order.data, bounds.data
+        self._timed = iter(order[: bounds[0]].data)
+
+    def start(self, back_end: BackEnd) -> None:
+        self._back_end = back_end
+        first = next(self._timed)
+        Alarm(self._env, self._delay_s[first], SEND, self._send_timed, first)
+
+    def done(self, call: Call) -> None:
+        self._record(call)
+        index, stop = self._followers_from[call.request], self._followers_from[call.request + 1]
+        while index < stop:
+            follower = self._order[index]
+            Alarm(self._env, call.finish_s + self._delay_s[follower], SEND, self._send_follower, follower)
+            index += 1
+
+    def _send_timed(self, alarm: Alarm) -> None:
+        now_s = alarm.time_s
+        self._send(alarm.subject, now_s)
+        for request in self._timed:
+            if self._delay_s[request] > now_s:
+                Alarm(self._env, self._delay_s[request], SEND, self._send_timed, request)
+                return
+            self._send(request, now_s)
+
+    def _send_follower(self, alarm: Alarm) -> None:
+        self._send(alarm.subject, alarm.time_s)
+
+    def _send(self, request: int, now_s: float) -> None:
+        strand, tokens = self._strands[request], self._input_tokens[request]
+        known = repeated = self._sent_by_anyone.add(strand, tokens)
+        if self._scopes is not None:
+            strand = self._identities.strand(strand, self._scopes[request])
+            repeated = self._sent.add(strand, tokens)
+        self._back_end.submit(
+            Call(request, self._models[request], strand, tokens, self._output_tokens[request], now_s, repeated, known)
+        )

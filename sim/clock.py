@@ -1,0 +1,33 @@
+"""SimPy's clock, with waits that end at an exact time and in a stated order."""
+
+from collections.abc import Callable
+from heapq import heappush
+from typing import Any
+
+import simpy
+
+# What happens at one instant happens in this order, so a step is planned with everything that is known by then.
+EXPIRY, STEP_END, SEND, STEP_START = range(4)
+
+
+class Alarm(simpy.Event):
+    """A timeout at an absolute time.
+
+    SimPy's own takes a delay, and `now + (time - now)` can miss `time` by a rounding error, which would pull apart
+    things that happen together.
+    """
+
+    _ok = True
+    _value = None
+
+    def __init__(
+        self, env: simpy.Environment, time_s: float, order: int, ring: Callable[[Any], None], subject: Any = None
+    ) -> None:
+        self.env = env
+        self.time_s = time_s
+        self.callbacks = [ring]
+        self.subject = subject
+        heappush(env._queue, (time_s, order, next(env._eid), self))  # type: ignore[misc]
+
+    def cancel(self) -> None:
+        self.callbacks = []

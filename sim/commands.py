@@ -1,0 +1,60 @@
+"""Each command, as a function."""
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from pathlib import Path
+
+from sim.compose import points
+from sim.errors import InputError
+from sim.report.folder import check_free, save
+from sim.studies.replicate import Replicas
+from sim.studies.run import Progress, RunResult, run_point
+from sim.studies.sweep import SweepResult, sweep_points
+
+Location = str | PathLike[str]
+Paths = Location | Sequence[Location] | None
+
+
+def _quietly(done: int, total: int) -> None:
+    pass
+
+
+def run(
+    path: Paths = None, overrides: Sequence[str] = (), *, out: Location | None = None, progress: Progress = _quietly
+) -> RunResult:
+    """Simulate one scenario.
+
+    `path` names traces, folders of them, or YAML config files; without a trace, the traffic is generated. `overrides`
+    are settings as on the command line. Files are written only if `out` is given, here or as a setting.
+    """
+    grid, folder = _prepare(path, overrides, out)
+    if len(grid) > 1:
+        raise InputError(f"Setting {next(iter(grid[0].point.swept))} has several values. Use sweep, or run -m.")
+    result = run_point(grid[0], progress)
+    if folder is not None:
+        save(result, folder)
+    return result
+
+
+def sweep(
+    path: Paths = None, overrides: Sequence[str] = (), *, out: Location | None = None, progress: Progress = _quietly
+) -> SweepResult:
+    """Simulate every combination of the settings that have several values. The arguments are those of `run`."""
+    grid, folder = _prepare(path, overrides, out)
+    result = sweep_points(grid, progress)
+    if folder is not None:
+        save(result, folder)
+    return result
+
+
+def _prepare(path: Paths, overrides: Sequence[str], out: Location | None) -> tuple[list[Replicas], Path | None]:
+    """Check all settings, and the folder, before any time is spent."""
+    if isinstance(overrides, str):
+        raise InputError(f"overrides is a list of settings, such as {overrides.split()}.")
+    paths = [path] if isinstance(path, str | PathLike) else path or []
+    grid = [Replicas.of(point) for point in points([fspath(each) for each in paths], overrides)]
+    if out is None and (out := grid[0].settings.out) is None:
+        return grid, None
+    folder = Path(out).expanduser()
+    check_free(folder)
+    return grid, folder

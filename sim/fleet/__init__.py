@@ -1,0 +1,1 @@
+"""Self-hosted GPU workers that schedule as vLLM does."""

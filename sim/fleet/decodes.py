@@ -1,0 +1,115 @@
+"""The running requests that only decode, and the arithmetic of taking many steps at once."""
+
+from bisect import bisect_left, insort
+from math import ceil, sqrt
+
+import msgspec
+
+from sim.cache.pool import Path
+from sim.client.call import Call
+
+
+class Sequence(msgspec.Struct, eq=False, gc=False):
+    """A request inside a worker. While it decodes, `tokens` and `computed_tokens` are not kept up to date."""
+
+    call: Call
+    path: Path
+    tokens: int
+    """The prompt and the output so far."""
+    last_tokens: int
+    """What `computed_tokens` will be when it finishes. The final token of the output never gets KV."""
+    computed_tokens: int = 0
+    pinned_blocks: int = 0
+    """Its blocks in the prefix cache. The rest are its own, until it releases them."""
+    admission: int = 0
+    finish_step: int = 0
+
+
+class Decodes:
+    """Every member gains a token a step, so one step counter stands for them all."""
+
+    def __init__(self, block_tokens: int) -> None:
+        self.members: dict[Sequence, None] = {}
+        """In the order of admission."""
+        self.context_tokens = 0
+        self._block_tokens = block_tokens
+        self._step = 0
+        self._finishes: list[tuple[int, int, Sequence]] = []
+        self._phases: list[int] = []
+        """A member needs a new block in the steps that equal its phase, modulo the block size. Sorted."""
+
+    def add(self, sequence: Sequence) -> None:
+        computed = sequence.computed_tokens
+        self.members[sequence] = None
+        self.context_tokens += computed
+        sequence.finish_step = self._step + sequence.last_tokens - computed
+        insort(self._finishes, (sequence.finish_step, sequence.admission, sequence))
+        insort(self._phases, (self._step - computed) % self._block_tokens)
+
+    def remove(self, sequence: Sequence) -> None:
+        """Take a member out, and bring it up to date."""
+        computed = sequence.computed_tokens = sequence.last_tokens - (sequence.finish_step - self._step)
+        sequence.tokens = computed + 1
+        del self.members[sequence]
+        self.context_tokens -= computed
+        del self._finishes[bisect_left(self._finishes, (sequence.finish_step, sequence.admission))]
+        del self._phases[bisect_left(self._phases, (self._step - computed) % self._block_tokens)]
+
+    def finished(self) -> Sequence | None:
+        if self._finishes and self._finishes[0][0] == self._step:
+            return self._finishes[0][2]
+        return None
+
+    def blocks_for(self, steps: int) -> int:
+        """How many new blocks the next steps need."""
+        phases = self._phases
+        phase = self._step % self._block_tokens
+        rounds, end_phase = divmod(phase + steps, self._block_tokens)
+        return rounds * len(phases) + bisect_left(phases, end_phase) - bisect_left(phases, phase)
+
+    def advance(self, steps: int) -> int:
+        """Take some steps, and return how many new blocks they need."""
+        blocks = self.blocks_for(steps)
+        self._step += steps
+        self.context_tokens += steps * len(self._phases)
+        return blocks
+
+    def steady_steps(self, free_blocks: int) -> int:
+        """How many steps can pass until a member finishes, or before the free blocks run out."""
+        phases = self._phases
+        if not phases:
+            return 0
+        steps = self._finishes[0][0] - self._step
+        if (steps // self._block_tokens + 1) * len(phases) <= free_blocks:
+            return steps
+        phase = self._step % self._block_tokens
+        rounds, first_unserved = divmod(bisect_left(phases, phase) + free_blocks, len(phases))
+        return min(steps, rounds * self._block_tokens + phases[first_unserved] - phase)
+
+
+class Leap(msgspec.Struct, gc=False):
+    """Steps of an unchanging batch. Each takes `growth_s` longer than the last, as the contexts grow."""
+
+    start_s: float
+    first_step_s: float
+    growth_s: float
+    steps: int
+    settled_steps: int = 0
+    """How many of them have taken their blocks."""
+
+    def time_s(self, steps: int) -> float:
+        """When that many steps have ended."""
+        return self.start_s + steps * (self.first_step_s + self.growth_s * (steps - 1) / 2)
+
+    def started_before(self, now_s: float) -> int:
+        elapsed_s = now_s - self.start_s
+        if elapsed_s <= 0:
+            return 0
+        linear_s = self.first_step_s - self.growth_s / 2
+        steps = ceil(2 * elapsed_s / (linear_s + sqrt(linear_s * linear_s + 2 * self.growth_s * elapsed_s)))
+        # The root can be off by one through rounding.
+        if self.time_s(steps) < now_s:
+            steps += 1
+        elif self.time_s(steps - 1) >= now_s:
+            steps -= 1
+        return steps if steps < self.steps else self.steps

@@ -1,0 +1,91 @@
+"""Runs one scheduler against the clock, leaping over the steps in which nothing changes."""
+
+import simpy
+
+from sim.cache.pool import BlockPool, Path
+from sim.client.call import Done
+from sim.clock import STEP_END, STEP_START, Alarm
+from sim.fleet.decodes import Leap, Sequence
+from sim.fleet.scheduler import Scheduler
+from sim.fleet.timing import Timing
+
+
+class Worker:
+    def __init__(
+        self, env: simpy.Environment, index: int, scheduler: Scheduler, pool: BlockPool, timing: Timing, done: Done
+    ) -> None:
+        self.pool = pool
+        self._env = env
+        self._index = index
+        self._scheduler = scheduler
+        self._timing = timing
+        self._done = done
+        self._alarm: Alarm | None = None
+        self._leap: Leap | None = None
+
+    def enqueue(self, sequence: Sequence, now_s: float) -> None:
+        waiting = self._scheduler.waiting
+        waiting.append(sequence)
+        if len(waiting) == 1:  # Behind another request, it changes nothing yet.
+            self.wake(now_s)
+
+    def wake(self, now_s: float) -> None:
+        """Have the scheduler look at its queue at the next step boundary."""
+        leap = self._leap
+        if self._alarm is None:
+            self._alarm = Alarm(self._env, now_s, STEP_START + self._index, self._start_steps)
+        elif leap is not None and (steps := leap.started_before(now_s)) < leap.steps:
+            leap.steps = steps
+            self._alarm.cancel()
+            self._alarm = Alarm(self._env, leap.time_s(steps), STEP_END, self._end_steps)
+
+    def settle(self, now_s: float) -> None:
+        """Take the blocks that the leap has used so far. Call it before looking at the pool; it changes no result."""
+        leap = self._leap
+        if leap is not None and (steps := leap.started_before(now_s) - leap.settled_steps) > 0:
+            leap.settled_steps += steps
+            self.pool.take(self._scheduler.decodes.advance(steps))
+
+    def cached_blocks(self, path: Path, limit: int, now_s: float) -> int:
+        """How many of a path's first `limit` blocks are resident now."""
+        self.settle(now_s)
+        return self.pool.match(path, limit)
+
+    def _start_steps(self, alarm: Alarm) -> None:
+        now_s = alarm.time_s
+        scheduler = self._scheduler
+        decodes = scheduler.decodes
+        queued = scheduler.waiting or scheduler.prefilling is not None
+        steps = 0 if queued else decodes.steady_steps(self.pool.free_blocks)
+        if not steps:
+            steady = True
+            if queued or decodes.members:
+                now_s, steady = scheduler.step(now_s)
+            if steady and not decodes.members:
+                self._alarm = None
+                return
+            if steady:
+                steps = decodes.steady_steps(self.pool.free_blocks)
+        if steps:
+            batch = len(decodes.members)
+            first_step_s = self._timing.step_s(batch, batch, decodes.context_tokens + batch, 0)
+            self._leap = Leap(now_s, first_step_s, self._timing.context_s * batch, steps)
+            now_s = self._leap.time_s(steps)
+        self._alarm = Alarm(self._env, now_s, STEP_END, self._end_steps)
+
+    def _end_steps(self, alarm: Alarm) -> None:
+        now_s = alarm.time_s
+        decodes, leap = self._scheduler.decodes, self._leap
+        if leap is not None:
+            self._leap = None
+            if blocks := decodes.advance(leap.steps - leap.settled_steps):
+                self.pool.take(blocks)
+        while (sequence := decodes.finished()) is not None:
+            decodes.remove(sequence)
+            self._scheduler.release(sequence, now_s, finished=True)
+            sequence.call.finish_s = now_s
+            self._done(sequence.call)
+        if self._env.peek() > now_s:
+            self._start_steps(alarm)
+        else:
+            self._alarm = Alarm(self._env, now_s, STEP_START + self._index, self._start_steps)

@@ -1,0 +1,1 @@
+"""Hosted providers: their caching rules, latency and prices."""

@@ -1,0 +1,1 @@
+"""The ledger of requests, and the figures drawn from it."""

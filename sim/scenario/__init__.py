@@ -1,0 +1,1 @@
+"""Turns settings into objects, and runs them once."""

@@ -1,0 +1,47 @@
+"""All the settings of a scenario. Their defaults and meanings are in configs/prefixsim.yaml."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from sim.fleet.settings import FleetSettings
+from sim.hosted.settings import CachingSettings, LatencySettings, PriceSettings
+from sim.schema import Duration, Section
+from sim.traces.settings import TraceSettings
+from sim.workload.settings import WorkloadSettings
+
+
+class Moment:
+    """A date or a time in ISO 8601; UTC unless it says otherwise."""
+
+    def __init__(self, value: object) -> None:
+        try:
+            time = datetime.fromisoformat(str(value))
+        except ValueError:
+            raise ValueError("Expected a date such as 2027-01-02 or 2027-01-02T12:00:00Z") from None
+        if not 2000 <= time.year < 3000:
+            raise ValueError("Expected a year from 2000 to 2999")
+        self.time = time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+class Settings(Section, frozen=True):
+    model: str | None
+    start: Moment | None
+    default_model: str
+    default_start: Moment
+    seed: Annotated[int, Meta(ge=0)]
+    replications: Annotated[int, Meta(ge=1, le=10_000)]
+    out: str | None
+    report: bool
+    config_dir: str | None
+    trace: TraceSettings
+    workload: WorkloadSettings
+    caching: CachingSettings
+    prices: PriceSettings
+    latency: LatencySettings
+    fleet: FleetSettings
+    router: dict[str, Any]
+    eviction: dict[str, Any]
+    timing: dict[str, Any]
+    warmup_s: Duration = field(name="warmup")

@@ -1,0 +1,62 @@
+"""The value types that settings and traces share, and their validation."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from sim.errors import InputError
+
+T = TypeVar("T")
+
+MAX_TOKENS = 100_000_000
+MAX_SECONDS = 1e10
+SECONDS_PER_UNIT = {"d": 86_400.0, "h": 3_600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+Amount = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Positive = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Efficiency = Annotated[float, Meta(gt=0, le=1)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A group of settings. A key that it does not know is refused."""
+
+
+class Duration(float):
+    """Seconds, which settings may spell as `270s`, `5m` or `1h`."""
+
+    def __new__(cls, value: object) -> "Duration":
+        return super().__new__(cls, seconds(value))
+
+
+def seconds(value: object) -> float:
+    """Read a duration. Raises ValueError if it is not one."""
+    match = re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?) ?(ms|[smhd])?", str(value).strip().lower())
+    if not match or (result := float(match[1]) * SECONDS_PER_UNIT[match[2] or "s"]) > MAX_SECONDS:
+        raise ValueError("Expected a duration such as 270, 270s, 5m or 1h")
+    return result
+
+
+def spell(duration_s: float) -> str:
+    """Write a duration in the largest unit that divides it."""
+    unit = next((unit for unit in "hm" if duration_s and duration_s % SECONDS_PER_UNIT[unit] == 0), "s")
+    return f"{duration_s / SECONDS_PER_UNIT[unit]:.10g}{unit}"
+
+
+def convert(values: Any, schema: type[T]) -> T:
+    """A type of our own, such as Duration, is built by calling it with the plain value."""
+    return msgspec.convert(values, schema, strict=False, dec_hook=lambda kind, value: kind(value))
+
+
+def validate(values: Any, schema: type[T], prefix: str = "", source: str = "Setting") -> T:
+    """Turn plain values into `schema`, or name the key that does not fit."""
+    try:
+        return convert(values, schema)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        key = (prefix + path.rstrip("`")).strip(".")
+        raise InputError(f"{source}{f' {key}' if key else ''}: {problem}.") from None

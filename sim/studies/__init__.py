@@ -1,0 +1,1 @@
+"""Questions that take one or more simulations to answer."""

@@ -1,0 +1,45 @@
+"""One scenario, with its replications."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from sim.compose import Config
+from sim.results.summary import Summary
+from sim.studies.replicate import Replicas, TrafficSource, check_effect
+
+Progress = Callable[[int, int], None]
+"""Is told how many simulations are done, and of how many."""
+
+
+@dataclass
+class RunResult:
+    requests: pl.DataFrame
+    """A row for each request of each replication."""
+    summary: Summary
+    replications: pl.DataFrame
+    """The summary of each replication."""
+    assumptions: list[str]
+    config: Config
+    warmup_s: float
+    out: Path | None = None
+
+
+def run_point(replicas: Replicas, progress: Progress) -> RunResult:
+    source = TrafficSource()
+    tables: list[pl.DataFrame] = []
+    while len(tables) < replicas.wanted:
+        progress(len(tables), replicas.wanted)
+        scenario = replicas.prepare(source)
+        check_effect([replicas])
+        tables.append(replicas.run(scenario).requests.with_columns(replication=len(tables)))
+    return RunResult(
+        requests=pl.concat(tables),
+        summary=replicas.summary(),
+        replications=pl.DataFrame(replicas.summaries).with_row_index("replication"),
+        assumptions=list(replicas.assumptions),
+        config={key: value for key, value in replicas.point.config.items() if key not in replicas.ignores},
+        warmup_s=float(replicas.settings.warmup_s),
+    )

@@ -1,0 +1,1 @@
+"""Readers that turn recorded traffic into `Traffic`."""

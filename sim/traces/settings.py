@@ -1,0 +1,11 @@
+"""The `trace` settings."""
+
+from typing import Literal
+
+from sim.schema import Count, Section
+
+
+class TraceSettings(Section, frozen=True):
+    paths: tuple[str, ...]
+    block_tokens: Count
+    replay: Literal["open_loop", "closed_loop"]

@@ -1,0 +1,1 @@
+"""The traffic: what is asked, and when."""

@@ -1,0 +1,99 @@
+"""One description of traffic, which every back end can run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sim.workload.layout import Layout
+from sim.workload.tree import Floats, Ints, PrefixTree
+
+NONE = -1
+MAX_REQUESTS = 20_000_000
+HEADER_SHARE = 0.9
+"""A prefix that more than this share of all requests have tells nothing about who sent them."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A name for each request, as an index into `names`, or NONE."""
+
+    codes: Ints
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, values: Iterable[Hashable]) -> "Labels":
+        known: dict[str, int] = {}
+        codes = [NONE if value is None else known.setdefault(str(value), len(known)) for value in values]
+        return cls(np.array(codes, np.int64), list(known))
+
+    @classmethod
+    def absent(cls, requests: int) -> "Labels":
+        return cls(np.broadcast_to(np.int64(NONE), requests), [])
+
+
+@dataclass(frozen=True)
+class Markers:
+    """Breakpoints, in the order of their requests and then of their blocks."""
+
+    request: Ints
+    blocks: Ints
+    """How many of the prompt's blocks the breakpoint covers."""
+    ttl_s: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """Requests, as columns. A simulation never changes them."""
+
+    tree: PrefixTree
+    strand: Ints
+    """Where the request's path through the tree ends. The path holds its prompt, and then its answer."""
+    input_tokens: Ints
+    output_tokens: Ints
+    after: Ints
+    """The request whose response this one waits for, or NONE."""
+    delay_s: Floats
+    """How long after that response's end it is sent, or else after time 0."""
+    session: Labels
+    tenant: Labels
+    model: Labels
+    edited_part: Labels
+    edited_tokens: Ints
+    """Up to here the prompt would have been sent before, but for the edit."""
+    layout: Layout | None = None
+    """None for a hash trace, which has `hash_block_tokens` instead."""
+    hash_block_tokens: int = 0
+    markers: Markers | None = None
+    ttft_s: Floats | None = None
+    """As recorded; NaN where a request has none. So is `response_s`."""
+    response_s: Floats | None = None
+    origin: Callable[[int], str]
+    """Tells a user where a request came from."""
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.strand)
+
+    def affinity(self) -> Ints:
+        """A small number for each request: its session, or without one, its first distinguishing prefix."""
+        sessions = self.session.codes
+        if (sessions != NONE).all():
+            return sessions
+        return np.where(sessions == NONE, len(self.session.names) + self._first_distinguishing_strands(), sessions)
+
+    def _first_distinguishing_strands(self) -> Ints:
+        prompts = list(zip(self.strand.tolist(), self.input_tokens.tolist(), strict=True))
+        ends = defaultdict(list)
+        for prompt in prompts:
+            for strand, _, end in self.tree.runs(*prompt):
+                ends[strand].append(end)
+        most = int(HEADER_SHARE * len(self))
+        header_end = {strand: sorted(found)[-most - 1] for strand, found in ends.items() if len(found) > most}
+
+        def first_beyond_header(prompt: tuple[int, int]) -> int:
+            runs = list(self.tree.runs(*prompt))
+            return next((strand for strand, _, end in reversed(runs) if end > header_end.get(strand, 0)), runs[0][0])
+
+        return np.array([first_beyond_header(prompt) for prompt in prompts])

@@ -1,0 +1,71 @@
+"""What is said in each session: questions, tool results, answers, and the waits between them."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from sim.errors import InputError
+from sim.workload.draws import Streams
+from sim.workload.settings import WorkloadSettings
+from sim.workload.traffic import MAX_REQUESTS
+from sim.workload.tree import Floats, Ints, depths
+
+
+@dataclass(frozen=True)
+class Turns:
+    """One row for each request, session by session."""
+
+    session: Ints
+    wait_s: Floats
+    """Since the end of the previous response."""
+    said_tokens: Ints
+    results: Ints
+    """How many tool results make up what is said; 0 for a question."""
+    answer_tokens: Ints
+    calls: Ints
+    """How many tool calls end the answer."""
+
+    def __len__(self) -> int:
+        return len(self.session)
+
+    def opens_session(self) -> Ints:
+        return np.flatnonzero(np.diff(self.session, prepend=-1))
+
+    def insert(self, before: Ints, rows: "Turns") -> "Turns":
+        return Turns(*(np.insert(getattr(self, f.name), before, getattr(rows, f.name)) for f in fields(self)))
+
+
+def check_size(requests: float) -> None:
+    if requests > MAX_REQUESTS:
+        raise InputError(
+            f"The workload would have {requests:,.0f} requests or more, over the limit of {MAX_REQUESTS:,}. "
+            "Lower workload.rate or workload.duration."
+        )
+
+
+def draw_turns(settings: WorkloadSettings, sessions: int, streams: Streams) -> Turns:
+    questions = settings.turns.draw(streams.generator("turns"), sessions)
+    check_size(questions.sum())
+    asked = int(questions.sum())
+    loop = settings.tool_loop
+    rounds = loop.rounds.draw(streams.generator("rounds"), asked, least=0) if loop else np.zeros(asked, np.int64)
+    size = asked + int(rounds.sum())
+    check_size(size)
+
+    is_question = depths(rounds + 1) == 0
+    wait_s, said_tokens, results = np.empty(size), np.empty(size, np.int64), np.zeros(size, np.int64)
+    wait_s[is_question] = settings.think.draw(streams.generator("think"), asked)
+    said_tokens[is_question] = settings.question.draw(streams.generator("question"), asked)
+    if loop:
+        wait_s[~is_question] = loop.wait.draw(streams.generator("wait"), size - asked)
+        said_tokens[~is_question] = loop.result.draw(streams.generator("result"), size - asked)
+        results[~is_question] = loop.parallel_calls.draw(streams.generator("calls"), size - asked)
+        check_size(results.sum() / 10)
+    return Turns(
+        session=np.repeat(np.repeat(np.arange(sessions), questions), rounds + 1),
+        wait_s=wait_s,
+        said_tokens=said_tokens,
+        results=results,
+        answer_tokens=settings.answer.draw(streams.generator("answer"), size),
+        calls=np.append(results[1:], 0),
+    )

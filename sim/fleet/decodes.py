@@ -1,6 +1,6 @@
 """The running requests that only decode, and the arithmetic of taking many steps at once."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from math import ceil, sqrt
 
 import msgspec
@@ -60,19 +60,19 @@ class Decodes:
             return self._finishes[0][2]
         return None
 
-    def blocks_for(self, steps: int) -> int:
-        """How many new blocks the next steps need."""
-        phases = self._phases
+    def at_block_end(self) -> int:
+        """How many members need a new block in the next step."""
         phase = self._step % self._block_tokens
-        rounds, end_phase = divmod(phase + steps, self._block_tokens)
-        return rounds * len(phases) + bisect_left(phases, end_phase) - bisect_left(phases, phase)
+        return bisect_right(self._phases, phase) - bisect_left(self._phases, phase)
 
     def advance(self, steps: int) -> int:
         """Take some steps, and return how many new blocks they need."""
-        blocks = self.blocks_for(steps)
+        phases, size = self._phases, self._block_tokens
+        phase = self._step % size
+        end = phase + steps
         self._step += steps
-        self.context_tokens += steps * len(self._phases)
-        return blocks
+        self.context_tokens += steps * len(phases)
+        return end // size * len(phases) + bisect_left(phases, end % size) - bisect_left(phases, phase)
 
     def steady_steps(self, free_blocks: int) -> int:
         """How many steps can pass until a member finishes, or before the free blocks run out."""

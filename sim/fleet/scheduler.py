@@ -88,7 +88,7 @@ class Scheduler:
         """Oldest first, each takes a block if it needs one; when none is free, the newest request makes room."""
         decodes, pool = self.decodes, self._pool
         taken = 0
-        while pool.free_blocks < len(decodes.members) and decodes.blocks_for(1) - taken > pool.free_blocks:
+        while pool.free_blocks < len(decodes.members) and decodes.at_block_end() - taken > pool.free_blocks:
             taken += pool.free_blocks
             pool.take(pool.free_blocks)
             self._preempt(now_s)

@@ -66,15 +66,15 @@ class Coverage:
 
 def depths(counts: Ints) -> Ints:
     """For groups of these sizes laid end to end, each item's position in its group."""
-    firsts: Ints = np.repeat(np.cumsum(counts) - counts, counts)
-    return np.arange(len(firsts)) - firsts
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def running_sums(values: Ints, counts: Ints) -> Ints:
     """Cumulative sums that start afresh in each group."""
     totals = np.zeros(len(values) + 1, np.int64)
     np.cumsum(values, out=totals[1:])
-    return totals[1:] - np.repeat(totals[np.cumsum(counts) - counts], counts)
+    totals[1:] -= np.repeat(totals[np.cumsum(counts) - counts], counts)
+    return totals[1:]
 
 
 def number_prefixes(ids: Ints, counts: Ints) -> Ints:

@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from helpers import block, request, write_trace
+
+from sim import cli
+
+SMALL = "workload.duration=5m", "report=false"
+
+
+@pytest.fixture
+def prefixsim(monkeypatch, capsys):
+    """Runs the command in this process, and returns its exit status and all that it printed."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["prefixsim", *map(str, words)])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return stop.code, "".join(capsys.readouterr())
+        return 0, "".join(capsys.readouterr())
+
+    return call
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_a_run_writes_a_new_folder_each_time(prefixsim):
+    for _ in range(2):
+        status, printed = prefixsim("run", "workload.duration=5m")
+    first, second = sorted(Path("results").iterdir())
+    assert status == 0
+    assert str(second / "report.html") in printed
+    assert {"requests.parquet", "summary.json", "config.yaml", "report.html"} <= set(contents(first))
+    summary = json.loads((first / "summary.json").read_text())
+    assert summary["cost_usd"] == pytest.approx(pl.read_parquet(first / "requests.parquet")["cost_usd"].sum())
+
+
+@pytest.mark.parametrize("again", [["a, é/config.yaml"], ["--config-path", "a, é", "--config-name", "config"]])
+def test_the_saved_config_repeats_a_run(prefixsim, again):
+    fleet = "model=llama-3.1-8b", "fleet.workers=3", "router=random", "timing=linear", "timing.base_s=0.02"
+    prefixsim("run", *SMALL, *fleet, "workload=agent", "workload.rate=0.05", "workload.think=7", "seed=5", "out=a, é")
+    assert prefixsim("run", *again, "out=b")[0] == 0
+    assert pl.read_parquet("b/requests.parquet").equals(pl.read_parquet("a, é/requests.parquet"))
+
+
+def test_the_saved_config_repeats_a_sweep(prefixsim):
+    grid = "workload=chat,agent", "workload.rate=0.05", "model=claude-opus-5,llama-3.1-8b", "fleet.ttl=null,10"
+    prefixsim("sweep", *SMALL, *grid, "out=a")
+    assert prefixsim("sweep", "a/config.yaml", "out=b")[0] == 0
+    first, second = (pl.read_csv(f"{folder}/sweep.csv").drop("simulate_s") for folder in "ab")
+    assert len(first) == 8
+    assert first.equals(second)
+
+
+@pytest.mark.parametrize("launcher", ["basic", "joblib"])
+def test_hydra_launches_a_multirun(launcher):
+    command = [Path(sys.executable).with_name("prefixsim"), "run", "-m", *SMALL, "caching.ttl=5m,1h", "out=many"]
+    subprocess.run([*command, f"hydra/launcher={launcher}"], check=True, capture_output=True)
+    long_writes = [pl.read_parquet(f"many/{job}/requests.parquet")["long_write_tokens"].sum() for job in (0, 1)]
+    assert long_writes[0] == 0 < long_writes[1]
+    assert subprocess.run(command, capture_output=True).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fleet.wokers=2", "Did you mean 'fleet.workers'"),
+        ("+fleet.wokers=2", "wokers"),
+        ("model=claude-sonet-5", "Did you mean 'claude-sonnet-5'"),
+        ("model=llama-3.1-8b router=stiky", "Did you mean 'sticky'"),
+        ("model=llama-3.1-8b fleet.gpu=h1000", "Did you mean 'h100'"),
+        ("model=llama-3.1-8b fleet.workers=0", "fleet.workers"),
+        ("model=llama-3.1-8b timing=linear timing.base_s=-1", "timing.base_s"),
+        ("model=llama-3.1-8b fleet.kv_tokens=1000", "fleet.kv_tokens="),
+        ("model=llama-3.1-8b fleet.retention=guaranteed", "fleet.ttl"),
+        ("model=llama-3.1-8b caching.ttl=1h", "caching.ttl has no effect"),
+        ("model=llama-3.1-70b", "fleet.tp"),
+        ("router=sticky", "router has no effect"),
+        ("workload.rate=nan", "workload.rate"),
+        ("workload.rate=1e9", "limit"),
+        ("workload.think=soon", "workload.think"),
+        ("caching.ttl=5m,1h", "Use sweep"),
+        ("caching.breakpoints=sytem", "Did you mean 'system'"),
+        ("start=yesterday", "start"),
+        ("warmup=9d", "warmup"),
+        ("seed=(", "Cannot read"),
+        ("missing.jsonl", "missing.jsonl"),
+        ("--seed 3", "--seed"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(prefixsim, words, message):
+    status, printed = prefixsim("run", *words.split())
+    assert status == 2
+    assert message in printed
+    assert printed.count("\n") == 1
+    assert not list(Path().iterdir())
+
+
+def test_a_prompt_larger_than_the_pool_is_named_by_its_line(prefixsim):
+    write_trace(Path("t.jsonl"), [request(0, block("a", 640)), request(1, block("b", 600), output_tokens=42)])
+    status, printed = prefixsim("run", "t.jsonl", "model=llama-3.1-8b", "fleet.kv_tokens=640")
+    assert status == 2
+    assert "t.jsonl, line 2" in printed
+    assert "fleet.kv_tokens=704" in printed
+
+
+def test_earlier_results_are_never_touched(prefixsim):
+    prefixsim("run", *SMALL, "out=kept")
+    before = contents("kept")
+    for command in ("run", "seed=1"), ("sweep", "seed=1,2"), ("run", "model=nonsense"):
+        assert prefixsim(*command, *SMALL, "out=kept")[0] == 2
+    assert contents("kept") == before
+
+
+def test_a_failed_write_leaves_no_half_of_a_result(prefixsim, monkeypatch):
+    def disk_full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", disk_full)
+    status, printed = prefixsim("run", *SMALL, "out=full")
+    assert (status, contents("full")) == (2, {})
+    assert "No space left" in printed
+
+
+def test_users_names_stay_text(prefixsim):
+    name = "=<b>$x^{$[bold]"
+    Path("own/model").mkdir(parents=True)
+    Path(f"own/model/{name}.yaml").write_text("{provider: anthropic, price_id: claude-opus-5, minimum_tokens: 0}")
+    status, printed = prefixsim("sweep", SMALL[0], "config_dir=own", f"model='{name}',claude-opus-5", "out=a")
+    page = Path("a/report.html").read_text()
+    assert status == 0
+    assert name in printed
+    assert "<b>" not in page
+    assert "&lt;b&gt;" in page
+    assert pl.read_csv("a/sweep.csv")["model"][0] == f"'{name}"

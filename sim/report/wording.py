@@ -11,7 +11,7 @@ Row = Mapping[str, Any]
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if abs(usd) >= 1 or not usd else f"${usd:#.3g}"
+    return f"${usd:,.2f}" if abs(usd) >= 0.1 or not usd else f"${usd:#.2g}"
 
 
 def duration(seconds: float) -> str:

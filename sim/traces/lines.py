@@ -47,7 +47,7 @@ class Lines:
         self._numbers = array("q")
 
     def decode(self, schema: type[T], example: str) -> Iterator[T]:
-        decode = msgspec.json.Decoder(schema).decode
+        decode = msgspec.json.Decoder(schema, strict=False).decode  # Data frames write 512 as 512.0.
         for path in self._paths:
             self._first_records.append(len(self._numbers))
             for number, line in numbered_lines(path):

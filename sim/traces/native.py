@@ -27,7 +27,7 @@ _lifetime_s = cache(seconds)
 class Block(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     id: str | int
     tokens: Tokens
-    kind: str = "user"
+    kind: str | None = None
     ttl: str | float | None = None
 
 
@@ -60,7 +60,7 @@ class Blocks:
         if not 0 < sum(tokens) <= MAX_TOKENS:
             raise ValueError(f"a prompt needs between 1 and {MAX_TOKENS:,} tokens")
         try:
-            self.kinds.fromlist([KIND_CODES[block.kind] for block in prompt])
+            self.kinds.fromlist([KIND_CODES[block.kind or "user"] for block in prompt])
         except KeyError:
             raise ValueError(f"a block's kind must be one of {', '.join(KINDS)}") from None
         for covered, block in enumerate(prompt, start=1):

@@ -58,8 +58,8 @@ def _recognise(path: Path) -> ModuleType:
     for number, line in numbered_lines(path):
         try:
             keys = msgspec.json.decode(line, type=dict[str, msgspec.Raw]).keys()
-        except (msgspec.DecodeError, RecursionError):
-            raise InputError(f"{path}, line {number}: not a JSON object. A trace has one request a line.") from None
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{path}, line {number}: not a JSON object ({error}). Put one request a line.") from None
         for reader in READERS:
             if len(reader.KEYS & keys) * 2 >= len(reader.KEYS):
                 return reader

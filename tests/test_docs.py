@@ -1,0 +1,62 @@
+"""What the docs tell people to type works, also from an installed wheel."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sim
+from sim import cli
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(language):
+    return [text for page in PAGES for text in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)]
+
+
+COMMANDS = [line for text in examples("sh") for line in text.replace("\\\n", "").splitlines()]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_command(command, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", shlex.split(command))
+    cli.main()
+    assert re.search("Results: |^workload:", capsys.readouterr().out, re.M)
+
+
+@pytest.mark.parametrize("text", examples("yaml"), ids=lambda text: text.split("\n")[0])
+def test_config_file(text):
+    Path("example.yaml").write_text(text)
+    assert sim.sweep("example.yaml").table["not_applicable"].is_null().all()
+
+
+@pytest.mark.parametrize("text", examples("json"), ids=lambda text: text[:12])
+def test_trace(text):
+    Path("example.jsonl").write_text(text)
+    assert sim.run("example.jsonl").summary["requests"] == text.count("\n")
+
+
+@pytest.mark.parametrize("text", examples("python"), ids=lambda text: text.split("\n")[0])
+def test_python(text, capsys):
+    exec(text)
+    assert capsys.readouterr().out
+
+
+def test_the_wheel_runs_the_study_of_the_readme_and_the_makefile(tmp_path):
+    assert COMMANDS[0] in (ROOT / "Makefile").read_text()
+    shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "build", "results", "*.egg-info"))
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "source"], check=True)
+    shutil.unpack_archive(next(Path("source/dist").iterdir()), "site", "zip")
+    shutil.rmtree("source")
+    program = "import sim.catalogue, sim.cli; print(sim.catalogue.SHIPPED); sim.cli.main()"
+    command = [sys.executable, "-c", program, *shlex.split(COMMANDS[0])[1:]]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, text=True)
+    assert printed.startswith(str(tmp_path / "site"))
+    assert Path(re.search("Curves: +(.*)", printed)[1]).stat().st_size > 10_000

@@ -51,7 +51,10 @@ def test_python(text, capsys):
 
 def test_the_wheel_runs_the_study_of_the_readme_and_the_makefile(tmp_path):
     assert COMMANDS[0] in (ROOT / "Makefile").read_text()
-    shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "build", "results", "*.egg-info"))
+    for folder in "sim", "configs":
+        shutil.copytree(ROOT / folder, Path("source", folder))
+    for file in "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / file, "source")
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "source"], check=True)
     shutil.unpack_archive(next(Path("source/dist").iterdir()), "site", "zip")
     shutil.rmtree("source")

@@ -15,7 +15,35 @@ replications: 1
 warmup: 0                  # Left out of the latency figures, never out of the bill.
 out: null                  # The result folder. Unset: a new one under results/.
 report: true               # false leaves out plots and HTML.
+usage_fields: false        # true adds the counters under each provider's own names.
 config_dir: null           # A folder with your own model/, gpu/, provider/, workload/ or router/ files.
+
+workload:                  # What every preset in workload/ starts from.
+  rate: 0.1                # Sessions started per second,
+  duration: 1h             # for this long.
+  arrivals: poisson        # poisson, constant, bursty, daily, ramp or concurrency.
+  burstiness: 3            # bursty: the coefficient of variation of the gaps.
+  daily_swing: 0.8         # daily: how far the rate rises and falls around its mean.
+  stages: []               # ramp: [{rate, duration}, ...], in place of rate and duration.
+  concurrency: null        # concurrency: how many sessions are open at a time.
+  tenants: 1
+  tenant_zipf: 0           # 0 makes all tenants equally busy.
+  workspaces: 1            # Of each tenant.
+  named_sessions: true     # false: routers and pings go by prefix.
+  turns: 1
+  parallel_turns: false    # true: a session sends all its turns at once.
+  think: 0
+  question: 100
+  answer: 300
+  prompt: [question]
+  parts: {}
+  tool_loop: null
+  compaction: null
+  subagent_chance: 0       # That a round of tool calls is a subagent's work.
+  subagent: null
+  breakers: []             # Names from breaker/.
+  changes: {}              # Your own breakers, and roll-outs.
+  mix: {}                  # Other workloads that run alongside, each at its own rate.
 
 trace:
   paths: []
@@ -26,9 +54,41 @@ caching:
   mode: default            # default, explicit, ideal or none.
   breakpoints: null        # Places joined by +, or a list. Unset: logged for a native trace, else system+tail.
   ttl: null                # One lifetime for every breakpoint. Unset: as logged, else the provider's.
+  ping_every: null         # Keep-alive: resend a session's cached prefix at this interval,
+  max_pings: 10            # at most this often in a row.
+  ping_output_tokens: null # Unset: the least that the model allows.
+  prewarm: null            # Send a session's shared prefix this long before its first request.
+  stagger: false           # Hold a request until the prefix that another is writing can be read.
+  isolate_tenants: true    # false: tenants share one organisation's cache.
+  key: logged              # The prompt cache key: logged, none, session, tenant, or a number of keys.
 
-prices:
+provider:                  # Any rule from provider/*.yaml can be set here too, such as provider.lookback=10.
+  platform: null           # bedrock or vertex. Unset: the maker's own API.
+
+prices:                    # US dollars a million tokens. Unset: the list price.
+  input: null
+  read: null
+  write: null
+  long_write: null
+  output: null
+  storage: null            # A million token-hours.
   write_multiplier: null   # The write price of a caching.ttl that is not sold, as a multiple of the input price.
+  multiplier: 1            # On the whole bill, for a negotiated discount.
+  batch: false
+  regional: false          # A regional endpoint, or US-only inference.
+
+limits:                    # For each account and model.
+  requests_per_minute: null
+  input_tokens_per_minute: null
+  output_tokens_per_minute: null
+  burst: 1m                # How much of the allowance can be saved up.
+
+gateway:
+  accounts: 1              # Or regions. Each has its own cache and limits; `router` picks one.
+  affinity: null           # A session keeps its account until it has been idle this long.
+  fallback_model: null     # Takes the requests that
+  fallback_after: 0        # have been throttled this long,
+  error_share: 0           # and this share of all requests, which the first model fails.
 
 latency:                   # Of a hosted model. These are assumptions: replace them with your own measurements.
   base_s: 0.6

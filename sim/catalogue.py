@@ -1,5 +1,6 @@
 """Models, providers and GPUs are YAML files: ours, or the user's own."""
 
+import re
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -15,9 +16,19 @@ T = TypeVar("T")
 SHIPPED = Path(str(files("sim.configs")))
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would silently keep only the last of two equal keys."""
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except yaml.YAMLError as error:
@@ -42,9 +53,23 @@ class Catalogue:
         self.folders = [SHIPPED] if config_dir is None else [SHIPPED, Path(config_dir)]
         if not self.folders[-1].is_dir():
             raise InputError(f"Setting config_dir: there is no folder {config_dir}.")
+        self._paths: dict[str, dict[str, Path]] = {}
 
     def paths(self, group: str) -> dict[str, Path]:
-        return {path.stem: path for folder in self.folders for path in (folder / group).glob("*.yaml")}
+        if group not in self._paths:
+            self._paths[group] = {path.stem: path for each in self.folders for path in (each / group).glob("*.yaml")}
+        return self._paths[group]
+
+    def model_named(self, name: str) -> str | None:
+        """APIs write `claude-haiku-4-5-20251001` for our `claude-haiku-4.5`."""
+        if name in self.paths("model"):
+            return name
+        undated = re.sub(r"-(\d{8}|\d{4}-\d\d-\d\d|latest)$", "", name.lower()).replace(".", "-")
+        return next((other for other in self.paths("model") if other.replace(".", "-") == undated), None)
+
+    def provider_of(self, model: str) -> str | None:
+        name = self.model_named(model)
+        return None if name is None else self.values("model", name).get("provider")
 
     def path(self, group: str, name: str) -> Path:
         paths = self.paths(group)

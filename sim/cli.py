@@ -1,12 +1,15 @@
 """The command line. It imports late, so that each command pays only for what it uses."""
 
 import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from sim.errors import InputError
 
+MODEL_ALIAS = "model_name="
+"""Hydra would take `model` for one of its groups, since the catalogue has a folder of that name."""
 COMMANDS = {
     "run": (
         "Simulate one scenario.",
@@ -101,11 +104,17 @@ def _launch(paths: list[str], overrides: list[str], multirun: bool) -> None:
     from sim.report import folder
 
     places = [word for word in overrides if word.partition("=")[0] in TEXT_KEYS]
-    config = points(paths, places)[0].config
+    own = [word for word in overrides if not word.lstrip("+~").startswith("hydra")]
+    # Mistakes are found before anything is written, unless a sweeper brings a grammar of its own.
+    config = points(paths, places if any("sweeper" in word for word in overrides) else own)[0].config
+    paths = [str(Path(path).absolute()) for path in paths]
     sys.argv = ["prefixsim", *["--multirun"] * multirun, "hydra.output_subdir=null", "hydra/job_logging=none"]
     if config["config_dir"]:
         sys.argv.insert(1, f"--config-dir={config['config_dir']}")
-    if not any(word.startswith(("hydra.run.dir=", "hydra.sweep.dir=")) for word in overrides):
+    folder_key = f"hydra.{'sweep' if multirun else 'run'}.dir="
+    if named := [word.removeprefix(folder_key) for word in overrides if word.startswith(folder_key)]:
+        folder.check_free(Path(named[-1]))
+    else:
         out = Path(config["out"]).expanduser() if config["out"] else folder.new_folder()
         folder.check_free(out)
         os.environ["PREFIXSIM_OUT"] = str(out)
@@ -114,7 +123,7 @@ def _launch(paths: list[str], overrides: list[str], multirun: bool) -> None:
         if word not in places:
             # Hydra has not seen the config files, so it is the job that checks a value's key.
             as_typed = word.startswith(("hydra", "+", "~")) or word.partition("=")[0] in GROUPS
-            sys.argv.append(word if as_typed else f"++{word}")
+            sys.argv.append(word if as_typed else f"++{re.sub('^model=', MODEL_ALIAS, word)}")
 
     def job(_: object) -> float | None:
         from hydra.core.hydra_config import HydraConfig
@@ -123,7 +132,8 @@ def _launch(paths: list[str], overrides: list[str], multirun: bool) -> None:
         from sim.report import terminal
 
         launched = HydraConfig.get()
-        result = commands.run(paths, [*launched.overrides.task, *places], out=launched.runtime.output_dir)
+        settings = [word.replace(MODEL_ALIAS, "model=") for word in launched.overrides.task]
+        result = commands.run(paths, [*settings, *places], out=launched.runtime.output_dir)
         terminal.show(result)
         return result.summary["cost_usd"]  # What an optimising sweeper minimises.
 

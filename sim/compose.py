@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from pathlib import Path
 from typing import Any, cast
@@ -25,10 +25,16 @@ from sim.errors import InputError, unknown
 Config = dict[str, Any]
 
 PRIMARY = "prefixsim"
-GROUPS = "workload", "router", "eviction", "timing"
+DEFAULT_OPTIONS = {
+    group: name for entry in read_yaml(SHIPPED / f"{PRIMARY}.yaml")["defaults"][1:] for group, name in entry.items()
+}
+GROUPS = tuple(DEFAULT_OPTIONS)
+OPEN_SECTIONS = "provider", "workload.parts", "workload.changes", "workload.mix", "workload.subagent"
+"""Their keys are the user's own, or are checked later."""
 CONFIG_SUFFIXES = ".yaml", ".yml"
 TEXT_KEYS = "out", "config_dir"
 MAX_POINTS = 100_000
+MAX_NESTING = 4
 
 
 @dataclass(frozen=True)
@@ -55,19 +61,20 @@ class Point:
 def points(paths: Sequence[str], overrides: Sequence[str]) -> list[Point]:
     """Every combination of the values, the last key varying fastest. A YAML file among `paths` goes underneath."""
     choices = [choice for path in paths if path.lower().endswith(CONFIG_SUFFIXES) for choice in file_choices(path)]
-    if traces := [str(Path(path).absolute()) for path in paths if not path.lower().endswith(CONFIG_SUFFIXES)]:
+    choices.sort(key=lambda choice: choice.swept)
+    if traces := [path for path in paths if not path.lower().endswith(CONFIG_SUFFIXES)]:
         choices.append(Choice("trace.paths", [traces]))
     typed = [_choice(override) for override in overrides]
     # A group that is picked again starts from its own defaults, not from what a file set for another option.
     picked = tuple(f"{choice.key}." for choice in typed if choice.key in GROUPS)
     replaced = {choice.key for choice in typed}
-    choices = [choice for choice in choices if not choice.key.startswith(picked) and choice.key not in replaced]
+    choices = [c for c in choices if not (c.key.startswith(picked) or (c.swept and c.key in replaced))]
     choices += {choice.key: choice for choice in typed}.values()
     if (count := prod(len(choice.values) for choice in choices)) > MAX_POINTS:
         raise InputError(f"The sweep has {count:,} points, over the limit of {MAX_POINTS:,}. Use fewer values.")
     composer = Composer()
     found = [composer.point(choices, values) for values in product(*(choice.values for choice in choices))]
-    composer.check_all_used(choices)
+    composer.check_all_used()
     return found
 
 
@@ -84,11 +91,12 @@ def grid_config(points: list[Point]) -> Config:
 def file_choices(path: str) -> Iterator[Choice]:
     """A config file holds only what it changes. It picks a group by `router: sticky`, `name:` or a defaults list."""
     values = read_yaml(Path(path))
-    for entry in values.pop("defaults", None) or []:
+    defaults = values.pop("defaults", None) or []
+    for entry in defaults if isinstance(defaults, list) else [defaults]:
         if isinstance(entry, dict):
             yield from (Choice(str(key).split()[-1].strip("/"), [name]) for key, name in entry.items())
         elif entry not in (PRIMARY, "_self_"):
-            raise InputError(f"{path}: its defaults list can only pick groups. Name {entry}.yaml as another PATH.")
+            raise InputError(f"{path}: its defaults list can only pick groups. Name other files as further PATHs.")
     for key, value in values.items():
         if key in GROUPS and isinstance(value, dict):
             if "name" in value:
@@ -98,9 +106,9 @@ def file_choices(path: str) -> Iterator[Choice]:
             for swept, listed in value.items():
                 if not (isinstance(listed, list) and listed):
                     raise InputError(f"{path}: sweep.{swept} must be a list of values.")
-                yield Choice(str(swept), listed, swept=True)
+                yield Choice(_key(swept), listed, swept=True)
         elif key != "hydra":
-            yield Choice(str(key), [value])
+            yield Choice(_key(key), [value])
 
 
 class Composer:
@@ -113,44 +121,93 @@ class Composer:
 
     def point(self, choices: list[Choice], values: tuple[Any, ...]) -> Point:
         given = {choice.key: value for choice, value in zip(choices, values, strict=True)}
-        config_dir = str(Path(given["config_dir"]).absolute()) if given.get("config_dir") else None
-        groups = {group: str(given[group]) for group in GROUPS if group in given}
-        config = copy.deepcopy(self._base(groups, config_dir))
+        config_dir = _absolute(given["config_dir"]) if given.get("config_dir") else None
+        base = self._base({group: str(given[group]) for group in GROUPS if group in given}, config_dir)
+        config = copy.deepcopy(base)
         for choice, value in zip(choices, values, strict=True):
             if choice.key not in GROUPS:
                 self._apply(config, choice, value)
+        swept = {choice.key: given[choice.key] for choice in choices if choice.swept}
+        _check_order(choices)
         config["config_dir"] = config_dir
         if "${" in repr(config):
             config = _resolve(config)
-        swept = {choice.key: given[choice.key] for choice in choices if choice.swept}
-        return Point(swept, given, config, list(_differences(config, self._base({}, None))))
+        self._fill_in_members(config["workload"], config_dir)
+        if isinstance(config["trace"], dict) and isinstance(config["trace"]["paths"], list):
+            config["trace"]["paths"] = [_absolute(path) for path in config["trace"]["paths"]]
+        picked = [group for group in GROUPS if given.get(group, DEFAULT_OPTIONS[group]) != DEFAULT_OPTIONS[group]]
+        return Point(swept, given, config, [*picked, *_differences(config, base)])
+
+    def check_all_used(self) -> None:
+        """In a sweep over routers, say, a key may belong to only some of them."""
+        for key, error in self._unknown.items():
+            if key not in self._used:
+                raise error
 
     def _base(self, groups: dict[str, str], config_dir: str | None) -> Config:
         if (key := (config_dir, *groups.items())) not in self._bases:
             self._bases[key] = _compose(groups, config_dir)
         return self._bases[key]
 
-    def check_all_used(self, choices: list[Choice]) -> None:
-        """In a sweep over routers, say, a key may belong to only some of them."""
-        for key, error in self._unknown.items():
-            if key not in self._used:
-                raise error
-
     def _apply(self, config: Config, choice: Choice, value: Any) -> None:
-        *parents, name = choice.key.split(".")
-        section = config
-        for depth, step in enumerate([*parents, name]):
-            if step not in section and not choice.may_add:
-                prefix = "".join(f"{parent}." for parent in parents[:depth])
-                choices = (prefix + key for key in section)
-                self._unknown[choice.key] = InputError(unknown("setting", prefix + step, choices))
+        steps = choice.key.split(".")
+        known: Any = config
+        for depth, step in enumerate(steps):
+            if choice.may_add or ".".join(steps[:depth]) in OPEN_SECTIONS:
+                break
+            known = _as_section(known, step)
+            if step not in known:
+                prefix = "".join(f"{parent}." for parent in steps[:depth])
+                problem = unknown("setting", prefix + step, (prefix + key for key in known))
+                self._unknown[choice.key] = InputError(
+                    problem if known else f"Setting {choice.key}: {prefix[:-1]} has no keys here."
+                )
                 return
-            if depth < len(parents):
-                if not isinstance(section.get(step), dict):
-                    section[step] = {}
-                section = section[step]
+            known = known[step]
         self._used.add(choice.key)
-        _merge(section, name, copy.deepcopy(value))
+        section = config
+        for parent, step in pairwise(steps):
+            section[parent] = _as_section(section.get(parent), step)
+            section = section[parent]
+        _merge(section, steps[-1], copy.deepcopy(value))
+
+    def _fill_in_members(self, workload: Config, config_dir: str | None, depth: int = 0) -> None:
+        """A subagent, or a member of a mix, is the preset that it names, under whatever else it sets."""
+        if depth > MAX_NESTING:
+            raise InputError(f"Setting workload: subagents are nested more than {MAX_NESTING} deep.")
+        mix = workload["mix"] if isinstance(workload["mix"], dict) else {}
+        if mix and depth:
+            raise InputError("Setting workload.mix: only the outermost workload can have one.")
+        for holder, key in (workload, "subagent"), *((mix, label) for label in mix):
+            own = {"name": holder[key]} if isinstance(holder[key], str) else holder[key]
+            if isinstance(own, dict):
+                holder[key] = copy.deepcopy(self._base({"workload": str(own.get("name", key))}, config_dir)["workload"])
+                _merge(holder, key, own | {"duration": workload["duration"]})
+                self._fill_in_members(holder[key], config_dir, depth + 1)
+
+
+def _as_section(value: Any, key: str) -> Config:
+    """A fixed size or wait is a distribution without spread."""
+    if isinstance(value, dict):
+        return value
+    return {"median": value, "sigma": 0, "max": None} if value and key in ("median", "sigma", "max") else {}
+
+
+def _check_order(choices: list[Choice]) -> None:
+    """A swept value that a later setting replaced would label points that do not differ."""
+    for index, choice in enumerate(choices):
+        for later in choices[index + 1 :] if choice.swept else ():
+            if later.key not in GROUPS and f"{choice.key}.".startswith(f"{later.key}."):
+                raise InputError(f"Setting {later.key} would replace the swept {choice.key}. Put it first.")
+
+
+def _key(key: object) -> str:
+    group = str(key).removesuffix(".name")
+    return group if group in GROUPS else str(key)
+
+
+def _absolute(path: object) -> str:
+    return str(Path(str(path)).expanduser().absolute())
 
 
 def _merge(section: Config, name: str, value: Any) -> None:
@@ -173,13 +230,15 @@ def _differences(config: Config, defaults: Config, prefix: str = "") -> Iterator
 def _choice(text: str) -> Choice:
     key, equals, typed = text.partition("=")
     if key in TEXT_KEYS and equals and typed != "null" and not typed.startswith(("'", '"')):
+        if not typed:
+            raise InputError(f"Setting {key} is empty. Name a folder.")
         return Choice(key, [typed])  # A path may hold spaces, commas and accents, which the grammar would not take.
     try:
         override = _parser().parse_override(text)
         if not override.is_sweep_override():
             value = None if override.is_delete() else _plain(override.value())
-            return Choice(override.key_or_group, [value], may_add=text.startswith("+"))
-        return Choice(override.key_or_group, _swept_values(override), swept=True, may_add=text.startswith("+"))
+            return Choice(_key(override.key_or_group), [value], may_add=text.startswith("+"))
+        return Choice(_key(override.key_or_group), _swept_values(override), swept=True, may_add=text.startswith("+"))
     except HydraException as error:
         problem = str(error).splitlines()[0]
         raise InputError(f"Cannot read '{text}': {problem}. Write key=value, or key=a,b to sweep.") from None

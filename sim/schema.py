@@ -47,6 +47,17 @@ def spell(duration_s: float) -> str:
     return f"{duration_s / SECONDS_PER_UNIT[unit]:.10g}{unit}"
 
 
+def as_typed(value: Any) -> str:
+    """Write a plain value as one would type it in an override."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{as_typed(item)}' for key, item in value.items())}}}"
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def convert(values: Any, schema: type[T]) -> T:
     """A type of our own, such as Duration, is built by calling it with the plain value."""
     return msgspec.convert(values, schema, strict=False, dec_hook=lambda kind, value: kind(value))

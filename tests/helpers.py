@@ -33,7 +33,7 @@ def misses(requests, row):
 
 
 def assert_ledger_adds_up(requests):
-    counters = requests.select(r"^.*_tokens$")
+    counters = requests.select(r"^[a-z_]*_tokens$")
     assert counters.min_horizontal().min() >= 0
     assert (requests["read_tokens"] + requests["write_tokens"] + requests["uncached_tokens"]).equals(
         requests["input_tokens"]

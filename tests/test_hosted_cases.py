@@ -6,10 +6,9 @@ from helpers import CASES
 import sim
 
 ALL = [json.loads(line) for line in (CASES / "hosted.jsonl").read_text().splitlines()]
-CLAUDE = [case for case in ALL if "claude" in json.dumps(case) and "ping" not in str(case["settings"])]
 
 
-@pytest.mark.parametrize("case", CLAUDE, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", ALL, ids=lambda case: case["name"])
 def test_case(case, replay):
     if "refused" in case["expect"]:
         with pytest.raises(sim.InputError, match=case["expect"]["refused"]):

@@ -50,13 +50,13 @@ def test_sessions_start_as_a_poisson_process():
 def test_the_history_grows_and_each_turn_follows_a_think_time():
     requests = generated(*FIXED)
     assert think_gaps(requests).to_list() == pytest.approx([30] * (len(requests) * 3 // 4))
-    session = requests.filter(session="5")
+    session = requests.filter(session="chat-5")
     assert session["input_tokens"].to_list() == [3100, 3500, 3900, 4300]
     assert session["read_tokens"].to_list() == [3000, 3100, 3500, 3900]
 
 
 def test_a_fleet_reads_the_last_answer_too():
-    session = generated(*FIXED, "model=llama-3.1-8b", "fleet.block_tokens=1").filter(session="5")
+    session = generated(*FIXED, "model=llama-3.1-8b", "fleet.block_tokens=1").filter(session="chat-5")
     assert session["read_tokens"].to_list() == [3000, 3399, 3799, 4199]
 
 
@@ -72,7 +72,7 @@ def test_a_fleet_reads_the_last_answer_too():
 )
 def test_a_part_of_each_request_s_own_cuts_the_prefix_where_it_stands(prompt, reads):
     own = "+workload.parts.context={tokens:500,scope:request}"
-    session = generated(*FIXED, own, f"workload.prompt={prompt}", "caching.mode=ideal").filter(session="5")
+    session = generated(*FIXED, own, f"workload.prompt={prompt}", "caching.mode=ideal").filter(session="chat-5")
     assert session["read_tokens"].to_list() == reads
 
 
@@ -85,7 +85,7 @@ def test_a_part_of_each_request_s_own_cuts_the_prefix_where_it_stands(prompt, re
 )
 def test_a_long_history_is_compacted(method, inputs, outputs):
     compaction = f"workload.compaction={{at_tokens:1000,keep_tokens:500,method:{method}}}"
-    session = generated(*FIXED, "workload.turns=6", compaction).filter(session="5")
+    session = generated(*FIXED, "workload.turns=6", compaction).filter(session="chat-5")
     assert session["input_tokens"].to_list() == inputs
     assert session["output_tokens"].to_list() == outputs
     compacted = session.filter(changed_part="history")

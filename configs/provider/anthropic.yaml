@@ -1,8 +1,43 @@
-# The Claude API: https://platform.claude.com/docs/en/build-with-claude/prompt-caching
-price_source: anthropic
+# https://platform.claude.com/docs/en/build-with-claude/prompt-caching
+mechanism: breakpoints
 lifetimes:
   - {ttl: 5m, write_price: cache_write_mtok}
   - {ttl: 1h, write_price: cache_write_1h_mtok}
 max_breakpoints: 4
-lookback: 20            # Positions that a breakpoint searches, its own included.
-merge_tool_runs: true   # A run of tool calls, or of tool results, is one position.
+lookback: 20
+merge_tool_runs: true
+refresh: own
+upgrade_rewrites: false
+free_entries: true
+isolation: workspace
+invalidates: {feature: system, tool_choice: messages, effort: messages, image: messages}
+reads_count: false
+zero_output: true
+explicit: {}
+assumed: [refresh, upgrade_rewrites, free_entries, framing_tokens]
+
+price_source: anthropic
+batch_multiplier: 0.5
+regional_multiplier: 1.1
+usage:
+  input_tokens: [uncached]
+  cache_read_input_tokens: [read]
+  cache_creation_input_tokens: [write]
+  cache_creation.ephemeral_5m_input_tokens: [short_write]
+  cache_creation.ephemeral_1h_input_tokens: [long_write]
+  output_tokens: [output]
+
+platforms:
+  bedrock:   # https://docs.aws.amazon.com/bedrock/latest/userguide/prompt-caching.html
+    isolation: organisation
+    auto_breakpoint: false
+    batch_caches: false
+    assumed: [refresh, upgrade_rewrites, free_entries, framing_tokens, merge_tool_runs, reads_count]
+    usage:
+      inputTokens: [uncached]
+      cacheReadInputTokens: [read]
+      cacheWriteInputTokens: [write]
+      outputTokens: [output]
+  vertex:
+    isolation: organisation
+    assumed: [refresh, upgrade_rewrites, free_entries, framing_tokens, merge_tool_runs, reads_count]

@@ -1,18 +1,20 @@
-# A coding agent, which calls tools until it can answer. All figures are assumptions.
+# A coding agent, which calls tools until it can answer. Fitted by experiments/fit_agent.py to 710 Claude Code sessions
+# (Callan Fox, kv-cache-tester, Apache-2.0). The rate, the parallel calls and the compaction are assumptions.
 rate: 0.01
-duration: 1h
-turns: {median: 3, sigma: 0.9, max: 40}
-think: {median: 2m, sigma: 1.3, max: 1h}
-question: {median: 150, sigma: 1.2, max: 8000}
-answer: {median: 200, sigma: 1.0, max: 8000}
+turns: {median: 4, sigma: 1.40}
+think: {median: 132s, sigma: 1.80}
+question: {median: 241, sigma: 2.04}
+answer: {median: 216, sigma: 1.20}
 prompt: [tools, system, project, history, question]
 parts:
-  tools: {kind: tools, tokens: 12000}
-  system: {kind: system, tokens: 5000}
-  project: {scope: session, tokens: {median: 3000, sigma: 0.7, max: 15000}}
+  tools: {kind: tools, tokens: 12262}
+  system: {kind: system, tokens: 2772}
+  project: {scope: session, tokens: {median: 3998, sigma: 1.07}}
 tool_loop:
-  rounds: {median: 5, sigma: 1.1, max: 150}
-  parallel_calls: {median: 1, sigma: 0.4, max: 10}
-  result: {median: 500, sigma: 1.3, max: 15000}
-  wait: {median: 1s, sigma: 1.7, max: 10m}
-compaction: {at_tokens: 70000, keep_tokens: 4000, method: summarise}
+  rounds: {median: 1, sigma: 1.89}
+  parallel_calls: {median: 1, sigma: 0.4}
+  result: {median: 375, sigma: 1.69}
+  wait: {median: 9s, sigma: 1.86}
+compaction: {at_tokens: 80000, keep_tokens: 4000, method: summarise}
+subagent_chance: 0.0015
+subagent: {name: subagent}

@@ -1,10 +1,16 @@
 """A hosted cache: separate entries, each a prefix that can be read only as a whole."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 
 import msgspec
 
+from sim.cache.reach import Reach
 from sim.workload.tree import PrefixTree
+
+
+class EarlyEnd(float):
+    """An expiry before the promised one. It makes the loss an eviction."""
 
 
 class Entries(msgspec.Struct, gc=False):
@@ -18,6 +24,7 @@ class Entries(msgspec.Struct, gc=False):
     refreshed_expiry_s: float = 0.0
     lapsed: list[int] | None = None
     """Where entries ended that have expired. Sorted."""
+    lost_early: frozenset[int] = frozenset()
 
     def expiry(self, index: int) -> float:
         return self.refreshed_expiry_s if index < self.refreshed else self.expiry_s[index]
@@ -31,7 +38,9 @@ class Entries(msgspec.Struct, gc=False):
     def lapse(self, index: int) -> None:
         self.separate(index)
         end = self.ends.pop(index)
-        del self.readable_s[index], self.expiry_s[index]
+        del self.readable_s[index]
+        if isinstance(self.expiry_s.pop(index), EarlyEnd) != (end in self.lost_early):
+            self.lost_early ^= {end}
         lapsed = self.lapsed = self.lapsed or []
         lapsed[bisect_left(lapsed, end) : bisect_right(lapsed, end)] = [end]
 
@@ -61,16 +70,16 @@ class EntryStore:
             strand = tree.parent[strand]
         return 0
 
-    def near_misses(self, strand: int, floor: int, end: int) -> tuple[int, int]:
-        """Where `longest` found nothing: the longest entry that is not readable yet, and the longest that expired."""
-        pending = lapsed = 0
+    def near_misses(self, strand: int, floor: int, end: int, counts: Callable[[int], bool], reach: Reach) -> None:
+        """Where `longest` found nothing that `counts`, any entry is not readable yet, or has lapsed."""
         for run, _, stop in self._tree.runs(strand, end):
             if stop < floor:
                 break
             if (entries := self._strands.get(run)) is not None:
-                pending = pending or _last_within(entries.ends, floor, stop)
-                lapsed = lapsed or _last_within(entries.lapsed or [], floor, stop)
-        return pending, lapsed
+                if (index := _last(entries.ends, floor, stop, counts)) is not None:
+                    reach.note_pending(entries.ends[index], entries.readable_s[index])
+                if entries.lapsed and (index := _last(entries.lapsed, floor, stop, counts)) is not None:
+                    reach.note_lost(entries.lapsed[index], entries.lapsed[index] in entries.lost_early)
 
     def refresh(self, strand: int, end: int, now_s: float, expiry_s: float) -> None:
         """Restart the lifetime of every live entry within a prefix."""
@@ -92,8 +101,7 @@ class EntryStore:
             strand = tree.parent[strand]
 
     def write(self, strand: int, end: int, now_s: float, readable_s: float, expiry_s: float) -> None:
-        while self._tree.start[strand] >= end:
-            strand = self._tree.parent[strand]
+        strand = self._tree.strand_at(strand, end)
         entries = self._strands.get(strand)
         if entries is None:
             self._strands[strand] = Entries([end], [readable_s], [expiry_s])
@@ -112,6 +120,6 @@ class EntryStore:
         entries.expiry_s.insert(index, expiry_s)
 
 
-def _last_within(values: list[int], floor: int, end: int) -> int:
-    index = bisect_right(values, end) - 1
-    return values[index] if index >= 0 and values[index] >= floor else 0
+def _last(ends: list[int], floor: int, end: int, counts: Callable[[int], bool]) -> int | None:
+    within = range(bisect_left(ends, floor), bisect_right(ends, end))
+    return next((index for index in reversed(within) if counts(ends[index])), None)

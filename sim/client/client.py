@@ -5,21 +5,23 @@ import simpy
 
 from sim.client.call import BackEnd, Call, Done
 from sim.client.identity import Identities
+from sim.client.upkeep import Upkeep
 from sim.clock import SEND, Alarm
 from sim.workload.traffic import NONE, Traffic
-from sim.workload.tree import Coverage, Ints
+from sim.workload.tree import Ints
 
 
 class Client:
-    def __init__(self, env: simpy.Environment, traffic: Traffic, models: Ints, record: Done) -> None:
-        self._env = env
-        self._record = record
-        self._identities = Identities(traffic.tree)
-        self.tree = self._identities.tree
-        self._sent, self._sent_by_anyone = Coverage(self.tree), Coverage(traffic.tree)
-
-        scopes = (traffic.tenant.codes + 1) * (models.max() + 1) + models
-        self._scopes = scopes.data if scopes.min() != scopes.max() else None
+    def __init__(
+        self,
+        env: simpy.Environment,
+        traffic: Traffic,
+        models: Ints,
+        identities: Identities,
+        upkeep: Upkeep | None,
+        record: Done,
+    ) -> None:
+        self._env, self._identities, self._upkeep, self._record = env, identities, upkeep, record
         self._models, self._strands = models.data, traffic.strand.data
         self._input_tokens, self._output_tokens = traffic.input_tokens.data, traffic.output_tokens.data
         self._delay_s = traffic.delay_s.data
@@ -32,11 +34,15 @@ class Client:
 
     def start(self, back_end: BackEnd) -> None:
         self._back_end = back_end
+        if self._upkeep is not None:
+            self._upkeep.start(self._identities.assign, back_end.submit)
         first = next(self._timed)
         Alarm(self._env, self._delay_s[first], SEND, self._send_timed, first)
 
     def done(self, call: Call) -> None:
         self._record(call)
+        if call.ping:
+            return
         index, stop = self._followers_from[call.request], self._followers_from[call.request + 1]
         while index < stop:
             follower = self._order[index]
@@ -56,11 +62,12 @@ class Client:
         self._send(alarm.subject, alarm.time_s)
 
     def _send(self, request: int, now_s: float) -> None:
-        strand, tokens = self._strands[request], self._input_tokens[request]
-        known = repeated = self._sent_by_anyone.add(strand, tokens)
-        if self._scopes is not None:
-            strand = self._identities.strand(strand, self._scopes[request])
-            repeated = self._sent.add(strand, tokens)
-        self._back_end.submit(
-            Call(request, self._models[request], strand, tokens, self._output_tokens[request], now_s, repeated, known)
+        tokens, output_tokens = self._input_tokens[request], self._output_tokens[request]
+        call = Call(
+            request, request, self._models[request], self._strands[request], tokens, output_tokens, now_s, now_s
         )
+        if self._identities.varies:
+            self._identities.assign(call)
+        if self._upkeep is not None:
+            self._upkeep.note_request(call)
+        self._back_end.submit(call)

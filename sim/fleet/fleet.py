@@ -9,6 +9,7 @@ from sim.cache.directory import Directory, members
 from sim.cache.eviction import Eviction
 from sim.cache.pool import BlockPool, Path, block_path
 from sim.client.call import Call, Done
+from sim.client.identity import Identities
 from sim.fleet.decodes import Sequence
 from sim.fleet.hardware import Engine
 from sim.fleet.lifetimes import Lifetimes
@@ -18,7 +19,6 @@ from sim.fleet.timing import Timing
 from sim.fleet.worker import Worker
 from sim.routing.targets import Router, Targets
 from sim.workload.traffic import Traffic
-from sim.workload.tree import PrefixTree
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Blueprint:
 
 class Fleet:
     def __init__(
-        self, env: simpy.Environment, blueprint: Blueprint, traffic: Traffic, tree: PrefixTree, done: Done
+        self, env: simpy.Environment, blueprint: Blueprint, traffic: Traffic, identities: Identities, done: Done
     ) -> None:
         size = blueprint.settings.workers
         self.traffic = traffic
         self.active_requests = [0] * size
         self.active_tokens = [0] * size
-        self._tree = tree
+        self._identities, self._tree = identities, identities.tree
         self._done = done
         self._block_tokens = blueprint.engine.block_tokens
         self._prefix_caching = blueprint.prefix_caching
@@ -50,10 +50,14 @@ class Fleet:
         self._router = blueprint.make_router(self)
 
     def submit(self, call: Call) -> None:
+        self._identities.note_sent(call)
         tokens = call.input_tokens
         last_tokens = tokens + call.output_tokens - 1 if call.output_tokens else tokens
         if self._prefix_caching:
-            self._path = block_path(self._tree, call.strand, last_tokens, self._block_tokens)
+            # A ping's answer is not the one that its request's strand goes on with.
+            strand = self._tree.add(call.strand, tokens) if call.ping else call.strand
+            self._path = block_path(self._tree, strand, last_tokens, self._block_tokens)
+            call.eligible_tokens = tokens - 1 - (tokens - 1) % self._block_tokens
         index = call.worker = self._router.choose(call)
         self.active_requests[index] += 1
         self.active_tokens[index] += tokens

@@ -91,8 +91,8 @@ class Engine:
         if settings.kv_tokens is not None:
             return cls(settings.kv_tokens // settings.block_tokens, settings.block_tokens, sequences, budget)
         kv_tokens = deployment.kv_tokens(settings.gpu_memory_utilization, sequences, budget)
-        blocks = kv_tokens // settings.block_tokens - 1  # vLLM keeps one block for itself.
-        if blocks < 1:
+        blocks = max(kv_tokens // settings.block_tokens - 1, 0)  # vLLM keeps one block for itself.
+        if kv_tokens < 1:
             raise NotApplicableError(
                 f"The model does not fit: {deployment.weight_bytes / GIB:.0f} GiB of weights on each {settings.gpu} of "
                 f"{deployment.gpu.memory_gib:.0f} GiB leave no room for KV. Raise fleet.tp, or pick a larger fleet.gpu."

@@ -1,19 +1,19 @@
-"""Places the breakpoints of all requests before the clock starts, and checks them as the provider would."""
+"""What a provider makes of the markers: where it writes, and where it looks. Worked out before the clock starts."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.errors import InputError, NotApplicableError, unknown
-from sim.hosted.rules import Offer, not_sold
-from sim.hosted.settings import CachingSettings
-from sim.schema import seconds, spell
-from sim.workload.layout import ASSISTANT, SYSTEM, TOOL_USE, TOOLS, Layout
+from sim.errors import NotApplicableError
+from sim.hosted.offer import Offer
+from sim.schema import spell
+from sim.workload.layout import SYSTEM, TOOL_RESULT, TOOL_USE, USER, Layout
 from sim.workload.traffic import Markers, Traffic
-from sim.workload.tree import Floats, Ints
+from sim.workload.tree import Floats, Ints, depths
 
-PLACES = "logged", "tools", "system", "previous", "tail", "auto"
+LOOK_ONLY = -1
 
 
 @dataclass(frozen=True)
@@ -25,114 +25,136 @@ class Breakpoints:
     floor: Ints
     """The shortest entry that its look-back reaches."""
     lifetime: Ints
-    """An index into the offer's lifetimes."""
+    """An index into the offer's lifetimes, or LOOK_ONLY."""
+    ttl_s: Floats
+    """Only cache objects, which have any lifetime, have this instead."""
+    can_stop: Callable[[int, int], bool] | None = None
+    """Whether a request's look-back tries a prefix of that many tokens, if it does not try them all."""
+
+    @property
+    def any_long(self) -> bool:
+        return bool((self.lifetime > 0).any())
+
+    def longest_written(self, at_most: Ints, at_least: int) -> Ints:
+        """For each request, the end of its last breakpoint within those bounds, or 0."""
+        request = np.repeat(np.arange(len(at_most)), np.diff(self.first))
+        fits = (self.lifetime != LOOK_ONLY) & (self.end >= at_least) & (self.end <= at_most[request])
+        longest = np.zeros(len(at_most), np.int64)
+        longest[request[fits]] = self.end[fits]
+        return longest
 
 
-def place_breakpoints(
-    traffic: Traffic, used: NDArray[np.bool_], offer: Offer, caching: CachingSettings, notes: list[str]
+def find_breakpoints(
+    markers: Markers, traffic: Traffic, offer: Offer, default_ttl_s: float, foreign: "Foreign", notes: list[str]
 ) -> Breakpoints:
-    """Place breakpoints on the `used` requests."""
-    placed = [_place(item, traffic, offer) for item in _placements(traffic, caching, notes)]
-    request = np.concatenate([markers.request for markers in placed])
-    blocks = np.concatenate([markers.blocks for markers in placed])
-    ttl_s = np.concatenate([markers.ttl_s for markers in placed])
-    if caching.ttl_s is not None:
-        ttl_s[:] = caching.ttl_s
-    order = np.lexsort((blocks, request))
-    order = order[used[request[order]] & (blocks[order] > 0)]
-    request, blocks, ttl_s = request[order], blocks[order], ttl_s[order]
-    # A second marker of the same lifetime on one block changes nothing.
-    distinct = np.ones(len(request), bool)
-    distinct[1:] = (np.diff(request) != 0) | (np.diff(blocks) != 0) | (np.diff(ttl_s) != 0)
-    markers = Markers(request[distinct], blocks[distinct], ttl_s[distinct])
-    if not len(markers.request):
-        notes.append("No request has a breakpoint, so nothing is cached. Try caching.breakpoints=system+tail.")
+    rules, layout = offer.rules, traffic.layout
+    request, blocks, ttl_s = markers.request, markers.blocks, markers.ttl_s
+    floor_blocks, can_stop = blocks, None
+    if rules.mechanism == "objects":
+        lifetime = np.zeros_like(request)
+        if (brief := ttl_s < rules.min_ttl).any():
+            raise _refusal(traffic, offer, request[brief.argmax()], f"lifetimes below {spell(rules.min_ttl)}.")
+    else:
+        lifetime, ttl_s = _sold_lifetimes(markers, traffic, offer, foreign, notes), np.empty(0)
+    if rules.mechanism == "breakpoints":
+        _check(markers, lifetime, traffic, offer)
+        if layout is not None:
+            floor_blocks = _look_back(markers, layout, offer)
+    elif rules.mechanism == "boundaries":
+        default = [float(each.ttl) for each in offer.lifetimes].index(default_ttl_s)
+        request, blocks, floor_blocks, lifetime, can_stop = _boundaries(markers, lifetime, default, traffic, offer)
 
-    lifetime = _lifetimes(markers, traffic, offer)
-    _check(markers, traffic, offer)
-    first = np.searchsorted(markers.request, np.arange(len(traffic) + 1))
-    if (layout := traffic.layout) is None:
-        notes.append(
-            "A hash trace has no messages: the breakpoint is on its last whole block, with no look-back limit."
-        )
-        return Breakpoints(first, markers.blocks * traffic.hash_block_tokens, np.ones_like(lifetime), lifetime)
-    end = layout.measure(layout.tokens, markers.request, markers.blocks)
-    return Breakpoints(first, end, _lookback_floor(markers, layout, offer), lifetime)
-
-
-def _placements(traffic: Traffic, caching: CachingSettings, notes: list[str]) -> tuple[str, ...]:
-    if isinstance(caching.breakpoints, str):
-        return tuple(caching.breakpoints.split("+"))
-    if caching.breakpoints:
-        return caching.breakpoints
-    if caching.breakpoints is not None:
-        raise InputError("Setting caching.breakpoints: the list is empty. For no caching, set caching.mode=none.")
-    if traffic.markers is not None:
-        return ("logged",)
-    if traffic.layout is not None:
-        notes.append("Breakpoints are on the system prompt and on the last block (system+tail).")
-    return "system", "tail"
-
-
-def _place(item: str, traffic: Traffic, offer: Offer) -> Markers:
-    """The markers that one item, such as `system` or `tail:1h`, asks for. 0 blocks stands for none."""
-    place, _, ttl = item.partition(":")
-    if place not in PLACES:
-        raise InputError(f"Setting caching.breakpoints: {unknown('place', place, PLACES)}")
-    try:
-        ttl_s = seconds(ttl) if ttl else offer.lifetimes[0].ttl
-    except ValueError as error:
-        raise InputError(f"Setting caching.breakpoints, item {item}: {error}.") from None
-    if place != "logged":
-        return Markers(np.arange(len(traffic)), _blocks_through(place, traffic), np.full(len(traffic), ttl_s))
-    if (logged := traffic.markers) is None:
-        raise NotApplicableError("Setting caching.breakpoints: this traffic has no logged ones. Try system+tail.")
-    return Markers(logged.request, logged.blocks, np.full(len(logged.ttl_s), ttl_s) if ttl else logged.ttl_s)
-
-
-def _blocks_through(place: str, traffic: Traffic) -> Ints:
-    layout = traffic.layout
+    first = np.searchsorted(request, np.arange(len(traffic) + 1))
     if layout is None:
-        return traffic.input_tokens // traffic.hash_block_tokens * (place in ("tail", "auto"))
-    markable = layout.tokens > 0
-    if place == "previous":
-        return np.maximum(layout.through_last(layout.kinds == ASSISTANT) - 1, 0)
-    kinds = {"tools": layout.kinds == TOOLS, "system": layout.kinds <= SYSTEM}
-    return layout.through_last(markable & kinds.get(place, markable))
-
-
-def _lifetimes(markers: Markers, traffic: Traffic, offer: Offer) -> Ints:
-    sold_s: Floats = np.array([lifetime.ttl for lifetime in offer.lifetimes])
-    lifetime = np.abs(markers.ttl_s[:, None] - sold_s).argmin(axis=1)
-    if (unsold := sold_s[lifetime] != markers.ttl_s).any():
-        index = unsold.argmax()
-        problem = not_sold(offer.name, offer.provider, markers.ttl_s[index])
-        raise NotApplicableError(f"{traffic.origin(int(markers.request[index]))}: {problem}")
-    return np.asarray(lifetime)
-
-
-def _check(markers: Markers, traffic: Traffic, offer: Offer) -> None:
-    def refuse(request: np.integer, problem: str) -> NotApplicableError:
-        return NotApplicableError(f"{traffic.origin(int(request))}: {offer.name} refuses {problem}")
-
-    counts, most = np.bincount(markers.request), offer.provider.max_breakpoints
-    if (crowded := counts > most).any():
-        raise refuse(crowded.argmax(), f"{counts[crowded][0]} breakpoints. Keep at most {most}.")
-    same_request = np.diff(markers.request) == 0
-    if (doubled := same_request & (np.diff(markers.blocks) == 0)).any():
-        raise refuse(markers.request[doubled.argmax()], "breakpoints of two lifetimes on one block. Keep one.")
-    if (rising := same_request & (np.diff(markers.ttl_s) > 0)).any():
-        short, long = map(spell, markers.ttl_s[rising.argmax() :][:2])
-        raise refuse(
-            markers.request[rising.argmax()],
-            f"a {long} breakpoint behind a {short} one. Put the longer lifetime first.",
+        notes.append(
+            "A hash trace has no messages: a breakpoint goes on its last whole block, with no look-back limit."
         )
+        return Breakpoints(first, blocks * traffic.hash_block_tokens, np.ones_like(blocks), lifetime, ttl_s)
+    end, floor = (layout.measure(layout.tokens, request, each) for each in (blocks, floor_blocks))
+    return Breakpoints(first, end, np.maximum(floor, 1), lifetime, ttl_s, can_stop)
 
 
-def _lookback_floor(markers: Markers, layout: Layout, offer: Offer) -> Ints:
+@dataclass(frozen=True)
+class Foreign:
+    """Tells the markers that were meant for another provider."""
+
+    requests: NDArray[np.bool_]
+    lifetimes_s: Callable[[], Collection[float]]
+
+
+def _sold_lifetimes(markers: Markers, traffic: Traffic, offer: Offer, foreign: Foreign, notes: list[str]) -> Ints:
+    sold_s = np.array([lifetime.ttl for lifetime in offer.lifetimes])
+    nearest: Ints = np.abs(markers.ttl_s[:, None] - sold_s).argmin(axis=1)
+    if (unsold := sold_s[nearest] != markers.ttl_s).any():
+        logged = traffic.markers is not None and np.isin(markers.ttl_s, traffic.markers.ttl_s)
+        moved = logged & (foreign.requests[markers.request] | np.isin(markers.ttl_s, list(foreign.lifetimes_s())))
+        if (wrong := unsold & ~moved).any():
+            index = wrong.argmax()
+            origin = traffic.origin(int(markers.request[index]))
+            raise NotApplicableError(f"{origin}: {offer.not_sold(markers.ttl_s[index])}")
+        notes.append(f"Logged lifetimes that {offer.name} does not sell are replaced by the nearest that it does.")
+    return nearest
+
+
+def _refusal(traffic: Traffic, offer: Offer, request: np.integer, problem: str) -> NotApplicableError:
+    return NotApplicableError(f"{traffic.origin(int(request))}: {offer.name} refuses {problem}")
+
+
+def _check(markers: Markers, lifetime: Ints, traffic: Traffic, offer: Offer) -> None:
+    request = markers.request
+    counts, most = np.bincount(request), offer.rules.max_breakpoints
+    if (crowded := counts > most).any():
+        raise _refusal(traffic, offer, crowded.argmax(), f"{counts[crowded][0]} breakpoints. Keep at most {most}.")
+    same_request = np.diff(request) == 0
+    if (doubled := same_request & (np.diff(markers.blocks) == 0) & (np.diff(lifetime) != 0)).any():
+        raise _refusal(traffic, offer, request[doubled.argmax()], "breakpoints of two lifetimes on one block.")
+    if (rising := same_request & (np.diff(lifetime) > 0)).any():
+        short, long = (spell(each.ttl) for each in offer.lifetimes)
+        problem = f"a {long} breakpoint behind a {short} one. Put the longer lifetime first."
+        raise _refusal(traffic, offer, request[rising.argmax()], problem)
+
+
+def _look_back(markers: Markers, layout: Layout, offer: Offer) -> Ints:
     opens_position = np.ones(len(layout.kinds), bool)
-    if offer.provider.merge_tool_runs:
+    if offer.rules.merge_tool_runs:
         opens_position[1:] = (layout.kinds[1:] < TOOL_USE) | (np.diff(layout.kinds) != 0)
     position = layout.measure(opens_position, markers.request, markers.blocks)
-    blocks = layout.locate(opens_position, markers.request, position - offer.provider.lookback + 1)
-    return np.maximum(layout.measure(layout.tokens, markers.request, blocks), 1)
+    return layout.locate(opens_position, markers.request, position - offer.rules.lookback + 1)
+
+
+def _boundaries(
+    markers: Markers, lifetime: Ints, default: int, traffic: Traffic, offer: Offer
+) -> tuple[Ints, Ints, Ints, Ints, Callable[[int, int], bool] | None]:
+    """The latest markers write and some more are looked at. The implicit one looks back over ends of messages."""
+    rules, layout = offer.rules, traffic.layout
+    counts = np.bincount(markers.request)
+    from_first = depths(counts)
+    from_last = np.repeat(counts, counts) - 1 - from_first
+    writes = from_last < rules.max_breakpoints - rules.implicit_breakpoint
+    looks = writes | (from_first < rules.first_markers) | (from_last < rules.latest_markers)
+    blocks = markers.blocks[looks]
+    rows = [(markers.request[looks], blocks, blocks, np.where(writes, lifetime, LOOK_ONLY)[looks])]
+    can_stop = None
+    if rules.implicit_breakpoint:
+        everyone = np.arange(len(traffic))
+        if layout is None:
+            last = floor = traffic.input_tokens // traffic.hash_block_tokens
+        else:
+            kinds = layout.kinds
+            eligible = (kinds == USER) | ((kinds == TOOL_RESULT) & (np.append(kinds[1:], USER) != TOOL_RESULT))
+            opening = layout.leading(kinds <= SYSTEM)
+            opening *= layout.measure(kinds == SYSTEM, everyone, opening) > 0
+            last = np.maximum(layout.through_last(eligible), opening)
+            floor = layout.locate(eligible, everyone, layout.measure(eligible, everyone, last) - rules.lookback)
+            rows.append((everyone, opening, opening, np.full_like(everyone, LOOK_ONLY)))
+            can_stop = layout.ends_block(eligible)
+        rows.append((everyone, last, floor, np.full_like(everyone, default)))
+
+    # Of the rows on one block, keep the longest lifetime and the furthest look-back.
+    request, blocks, floor, lifetime = (np.concatenate(column) for column in zip(*rows, strict=True))
+    order = np.lexsort((blocks, request))
+    order = order[blocks[order] > 0]
+    request, blocks = request[order], blocks[order]
+    opens = np.flatnonzero((np.diff(request, prepend=-1) != 0) | (np.diff(blocks, prepend=-1) != 0))
+    floor, lifetime = np.minimum.reduceat(floor[order], opens), np.maximum.reduceat(lifetime[order], opens)
+    return request[opens], blocks[opens], floor, lifetime, can_stop

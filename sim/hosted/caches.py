@@ -4,37 +4,50 @@ from typing import Protocol
 
 import numpy as np
 
+from sim.cache.reach import Reach
 from sim.client.call import Call
 from sim.workload.tree import Coverage, Ints, PrefixTree
 
 
 class PromptCache(Protocol):
-    def read(self, call: Call) -> None:
-        """At the call's start: set what it reads, and why it misses the rest of its repeated tokens."""
+    def longest(self, call: Call) -> int:
+        """How much of the prompt is readable at the call's `start_s`."""
 
-    def write(self, call: Call) -> None:
-        """Once its `first_token_s` is known: store what it writes."""
+    def near_misses(self, call: Call, hit: int, reach: Reach) -> None:
+        """After `longest` gave `hit`: note what lies beyond."""
+
+    def use(self, call: Call, hit: int) -> None:
+        """Once the call's times are known: refresh what it read, store the rest, and count its writes."""
 
 
 class NoCache:
-    def read(self, call: Call) -> None:
-        call.miss_unmarked_tokens = call.repeated_tokens
+    def longest(self, call: Call) -> int:
+        return 0
 
-    def write(self, call: Call) -> None:
+    def near_misses(self, call: Call, hit: int, reach: Reach) -> None:
+        pass
+
+    def use(self, call: Call, hit: int) -> None:
         pass
 
 
 class IdealCache(NoCache):
     """Reads all that was ever sent. What it writes depends on the future, so the bill works that out afterwards."""
 
-    def read(self, call: Call) -> None:
-        call.read_tokens = call.repeated_tokens
+    def __init__(self, sent: Coverage) -> None:
+        self._sent = sent
+
+    def longest(self, call: Call) -> int:
+        return self._sent.covered(call.strand, call.input_tokens)
+
+    def use(self, call: Call, hit: int) -> None:
+        self._sent.add(call.strand, call.input_tokens)
+        call.eligible_tokens = call.input_tokens
 
 
 def ideal_writes(tree: PrefixTree, strands: Ints, input_tokens: Ints, read_tokens: Ints) -> Ints:
     """For calls in the order of sending: the tokens that each sent first, and a later one read."""
     later = Coverage(tree)
-    sent_later = [
-        later.add(*prompt) for prompt in zip(strands[::-1].tolist(), input_tokens[::-1].tolist(), strict=True)
-    ]
-    return (np.array(sent_later[::-1], np.int64) - read_tokens).clip(0)
+    prompts = zip(strands[::-1].tolist(), input_tokens[::-1].tolist(), strict=True)
+    sent_later = np.array([later.add(*prompt) for prompt in prompts], np.int64)[::-1]
+    return (sent_later - read_tokens).clip(0)

@@ -1,74 +1,112 @@
 """A cache that stores an entry at each breakpoint, and looks back from each for the longest that it has."""
 
+from collections.abc import Callable
+
 from sim.cache.entries import EntryStore
+from sim.cache.reach import Reach
 from sim.client.call import Call
-from sim.hosted.breakpoints import Breakpoints
-from sim.hosted.rules import Offer
+from sim.hosted.breakpoints import LOOK_ONLY, Breakpoints
+from sim.hosted.lives import Lives
+from sim.hosted.rules import Rules
 from sim.workload.tree import PrefixTree
+
+SHORT, LONG = 0, 1
 
 
 class MarkedCache:
-    def __init__(self, tree: PrefixTree, offer: Offer, breakpoints: Breakpoints) -> None:
-        self._minimum_tokens = offer.model.minimum_tokens
+    def __init__(self, tree: PrefixTree, rules: Rules, lives: list[Lives], breakpoints: Breakpoints) -> None:
+        self._rules, self._lives = rules, lives
+        self._write_delay_s = float(rules.write_delay)
         self._first, self._end = breakpoints.first.data, breakpoints.end.data
         self._floor, self._lifetime = breakpoints.floor.data, breakpoints.lifetime.data
-        self._shelves = [(EntryStore(tree), float(lifetime.ttl)) for lifetime in offer.lifetimes]
-        self._used = [shelf for index, shelf in enumerate(self._shelves) if (breakpoints.lifetime == index).any()]
+        self._can_stop = breakpoints.can_stop
+        self._stores = [EntryStore(tree) for _ in lives[: 1 + breakpoints.any_long]]
 
-    def read(self, call: Call) -> None:
-        now_s, strand, repeated = call.arrival_s, call.strand, call.repeated_tokens
+    def longest(self, call: Call) -> int:
+        return self._longest(call, self._stores)
+
+    def near_misses(self, call: Call, hit: int, reach: Reach) -> None:
+        for index in self._markers(call):
+            end = self._end[index]
+            if end < self._rules.minimum_tokens and self._lifetime[index] != LOOK_ONLY:
+                reach.short = max(reach.short, end)
+            for store in self._stores:
+                store.near_misses(
+                    call.strand, max(self._floor[index], hit + 1), end, self._stops_before(call, end), reach
+                )
+
+    def use(self, call: Call, hit: int) -> None:
+        rules, now_s = self._rules, call.start_s
+        writes = []
+        last_end = long_end = 0
+        for index in self._markers(call):
+            end, lifetime = self._end[index], self._lifetime[index]
+            if end >= rules.minimum_tokens and lifetime != LOOK_ONLY:
+                writes.append((end, lifetime))
+                last_end = end
+                if lifetime:
+                    long_end = end
+        call.eligible_tokens = last_end if last_end > hit else hit
+        call.write_tokens = call.eligible_tokens - hit
+        long_hit = hit
+        if long_end:
+            if rules.upgrade_rewrites:  # What only a short entry holds is written again, and does not count as read.
+                long_hit = self._longest(call, self._stores[LONG:])
+                upgraded = max(min(hit, long_end) - long_hit, 0)
+                call.read_tokens -= upgraded
+                call.write_tokens += upgraded
+                call.miss_unmarked_tokens += upgraded
+            call.long_write_tokens = max(long_end - long_hit, 0)
+        if hit:
+            self._refresh(call, hit, long_end)
+        for end, lifetime in writes:
+            paid = end > (long_hit if lifetime else hit)
+            if paid or (end < hit and rules.free_entries and not self._holds(call, end)):
+                expiry_s = self._lives[lifetime].expiry_s(call)
+                self._stores[lifetime].write(
+                    call.strand, end, now_s, call.first_token_s + self._write_delay_s, expiry_s
+                )
+
+    def _markers(self, call: Call) -> range:
+        """A ping resends only the start of its request, with the breakpoints that are in it."""
+        first, stop = self._first[call.request], self._first[call.request + 1]
+        while call.ping and stop > first and self._end[stop - 1] > call.input_tokens:
+            stop -= 1
+        return range(first, stop)
+
+    def _longest(self, call: Call, stores: list[EntryStore]) -> int:
         hit = 0
-        for index in range(self._first[call.request + 1] - 1, self._first[call.request] - 1, -1):
+        for index in reversed(self._markers(call)):
             end, floor = self._end[index], self._floor[index]
-            if end > repeated:
-                end = repeated
             if end <= hit:
                 break
-            for store, _ in self._used:
-                hit = store.longest(strand, floor if floor > hit else hit + 1, end, now_s) or hit
-        call.read_tokens = hit
-        for store, ttl_s in self._used:
-            store.refresh(strand, hit, now_s, now_s + ttl_s)
-        if hit < repeated:
-            self._explain(call)
+            for store in stores:
+                found = store.longest(call.strand, floor if floor > hit else hit + 1, end, call.start_s)
+                while self._can_stop and 0 < found < end and not self._can_stop(call.request, found):
+                    found = store.longest(call.strand, max(floor, hit + 1), found - 1, call.start_s)
+                hit = found or hit
+        return hit
 
-    def write(self, call: Call) -> None:
-        now_s, strand = call.arrival_s, call.strand
-        hit = call.read_tokens
-        for index in range(self._first[call.request], self._first[call.request + 1]):
-            end, lifetime = self._end[index], self._lifetime[index]
-            if end < self._minimum_tokens or end == hit:
-                continue
-            if end > hit:
-                call.write_tokens = end - hit
-                if lifetime:
-                    call.long_write_tokens = end - hit
-            elif self._holds(strand, end, now_s):  # Within the hit, a missing entry is made for free.
-                continue
-            store, ttl_s = self._shelves[lifetime]
-            store.write(strand, end, now_s, call.first_token_s, now_s + ttl_s)
+    def _stops_before(self, call: Call, end: int) -> Callable[[int], bool]:
+        return lambda tokens: self._can_stop is None or tokens == end or self._can_stop(call.request, tokens)
 
-    def _holds(self, strand: int, end: int, now_s: float) -> bool:
-        for store, _ in self._used:  # noqa: SIM110 (any() costs a generator on every request)
-            if store.longest(strand, end, end, now_s):
+    def _refresh(self, call: Call, hit: int, long_end: int) -> None:
+        rules, strand, now_s = self._rules, call.strand, call.start_s
+        if rules.refresh == "none":
+            return
+        for lifetime, store in enumerate(self._stores):
+            end = hit
+            if lifetime and rules.refresh != "own":
+                end = min(hit, long_end) if rules.refresh == "requested" else 0
+                if end < hit:  # A short read keeps what it read for at least the short lifetime.
+                    self._stores[SHORT].write(strand, hit, now_s, now_s, self._lives[SHORT].expiry_s(call))
+            if rules.nested_refresh:
+                store.refresh(strand, end, now_s, self._lives[lifetime].expiry_s(call))
+            elif end == hit and store.longest(strand, hit, hit, now_s):
+                store.write(strand, hit, now_s, now_s, self._lives[lifetime].expiry_s(call))
+
+    def _holds(self, call: Call, end: int) -> bool:
+        for store in self._stores:  # noqa: SIM110 (any() costs a generator on every request)
+            if store.longest(call.strand, end, end, call.start_s):
                 return True
         return False
-
-    def _explain(self, call: Call) -> None:
-        hit, repeated = call.read_tokens, call.repeated_tokens
-        if repeated < self._minimum_tokens:
-            call.miss_below_minimum_tokens = repeated
-            return
-        pending = lapsed = short = hit
-        for index in range(self._first[call.request], self._first[call.request + 1]):
-            end = self._end[index]
-            if end < self._minimum_tokens:
-                short = max(short, end)
-            for store, _ in self._used:
-                found = store.near_misses(call.strand, max(self._floor[index], hit + 1), min(end, repeated))
-                pending, lapsed = max(pending, found[0]), max(lapsed, found[1])
-        stored = max(pending, lapsed)
-        call.miss_racing_tokens = pending - hit
-        call.miss_expired_tokens = stored - pending
-        call.miss_below_minimum_tokens = max(short - stored, 0)
-        call.miss_unmarked_tokens = repeated - max(stored, short)

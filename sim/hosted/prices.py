@@ -1,4 +1,4 @@
-"""Dated prices from genai-prices, looked up once for each period and then applied to columns."""
+"""Dated prices: those of genai-prices, looked up once a day, under the catalogue's corrections and the user's own."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -7,64 +7,128 @@ import numpy as np
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
-from sim.errors import InputError
-from sim.hosted.rules import Offer
+from sim.errors import InputError, NotApplicableError
+from sim.hosted.offer import Offer
+from sim.hosted.rules import Peak
+from sim.hosted.settings import PriceSettings
 from sim.workload.tree import Floats, Ints
 
-PERIOD_S = 1800
-"""Prices change on the hour or the half hour, UTC."""
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DAY_S = 86_400
+NOON = datetime(1970, 1, 1, 12, tzinfo=UTC)
+"""genai-prices applies peak hours to weekends too, so we ask it for an off-peak hour, and apply `Rules.peak`."""
 
 
 @dataclass(frozen=True)
 class Rates:
-    """US dollars a token, for each request."""
+    """US dollars a token, for each call; for storage, an hour."""
 
     input: Floats
     read: Floats
     write: Floats
     long_write: Floats
     output: Floats
+    storage: Floats
 
 
-def listing(offer: Offer) -> ModelInfo:
-    try:
-        return get_snapshot().find_provider_model(offer.model.price_id, None, offer.provider.price_source, None)[1]
-    except LookupError:
-        raise InputError(
-            f"genai-prices has no price for {offer.name}. Mend price_id in model/{offer.name}.yaml, or upgrade it."
-        ) from None
+class PriceList:
+    def __init__(self, offer: Offer, settings: PriceSettings, start: datetime, dated: bool) -> None:
+        """Unless the run is `dated`, peak hours are averaged over the week."""
+        self._offer, self._settings, self._start, self._dated = offer, settings, start, dated
+        rules = offer.rules
+        self.listing: ModelInfo | None = None
+        if rules.price_id is not None:
+            try:
+                self.listing = get_snapshot().find_provider_model(rules.price_id, None, rules.price_source, None)[1]
+            except LookupError:
+                self.listing = None
+        self._multiplier = settings.multiplier
+        for key, multiplier in ("batch", rules.batch_multiplier), ("regional", rules.regional_multiplier):
+            if getattr(settings, key):
+                if multiplier is None:
+                    raise NotApplicableError(
+                        f"Setting prices.{key}: {offer.name} has no such rate. To assume one, set "
+                        f"provider.{key}_multiplier."
+                    )
+                self._multiplier *= multiplier
+        self.rates(np.zeros(1), np.ones(1, np.int64))  # A missing price is better found before the simulation.
+
+    def own(self, key: str) -> float | None:
+        price: float | None = getattr(self._settings, key)
+        return getattr(self._offer.rules.prices, key) if price is None else price
+
+    def rates(self, time_s: Floats, input_tokens: Ints) -> Rates:
+        epoch_s = self._start.timestamp() + time_s
+        days, day = np.unique(epoch_s // DAY_S, return_inverse=True)
+        noons = [NOON + timedelta(days=min(index, 2e6)) for index in days.tolist()]
+        listed = [self.listing.get_prices(noon) if self.listing else ModelPrice() for noon in noons]
+        scale = self._multiplier / 1e6 * self._peak_multiplier(epoch_s)
+        periods = {id(prices): prices for prices in listed}
+        period = np.array([id(prices) for prices in listed])[day]
+
+        def column(key: str, name: str, multiplier: float = 1) -> Floats:
+            usd_per_mtok = np.empty(len(time_s))
+            for identity, prices in periods.items():
+                rows = period == identity
+                usd_per_mtok[rows] = self._usd_per_mtok(prices, key, name, multiplier, input_tokens[rows])
+            return usd_per_mtok * scale
+
+        plain = column("input", "input_mtok")
+        writes = [
+            column(key, lifetime.write_price, lifetime.write_multiplier) if lifetime.write_price else plain
+            for key, lifetime in zip(("write", "long_write"), self._offer.lifetimes, strict=False)
+        ]
+        storage = np.array([self._storage_price(noon) for noon in noons])[day] * self._settings.multiplier / 1e6
+        read, output = column("read", "cache_read_mtok"), column("output", "output_mtok")
+        return Rates(plain, read, writes[0], writes[-1], output, storage)
+
+    def _usd_per_mtok(self, prices: ModelPrice, key: str, name: str, multiplier: float, tokens: Ints) -> Floats | float:
+        """An own price replaces the base tier's, and an own input price moves the cache's prices along with it."""
+        own, listed = self.own(key), getattr(prices, name, None)
+        if listed is None:
+            if own is None and name == "input_mtok" and (own_input := self.own("input")) is not None:
+                return float(own_input * multiplier)
+            if own is None:
+                raise InputError(
+                    f"There is no {key} price for {self._offer.name}. Set prices.{key} in US dollars a million "
+                    f"tokens, or give model/{self._offer.name}.yaml a price_id that genai-prices knows."
+                )
+            return own
+        base = _base(listed)
+        if own is None:
+            own = base * multiplier
+            if key != "output" and (own_input := self.own("input")) is not None and prices.input_mtok:
+                own *= own_input / _base(prices.input_mtok)
+        if not isinstance(listed, TieredPrices):
+            return own
+        # A long prompt reprices the whole request.
+        tier = np.searchsorted([tier.start for tier in listed.tiers], tokens)
+        return np.array([own, *(own * float(tier.price) / base for tier in listed.tiers)], np.float64)[tier]
+
+    def _storage_price(self, noon: datetime) -> float:
+        rules = self._offer.rules
+        if rules.mechanism != "objects":
+            return 0
+        if (own := self.own("storage")) is not None:
+            return own
+        if since := [day for day in rules.storage_prices if day <= noon.date()]:
+            return rules.storage_prices[max(since)]
+        raise NotApplicableError(
+            f"There is no storage price for {self._offer.name}. Set prices.storage in US dollars a million token-hours."
+        )
+
+    def _peak_multiplier(self, epoch_s: Floats) -> Floats | float:
+        peak: Peak | None = self._offer.rules.peak
+        if peak is None:
+            return 1
+        day, hour = (epoch_s // DAY_S).astype("datetime64[D]"), epoch_s % DAY_S / 3600
+        in_force = day >= np.datetime64(peak.since)
+        if self._dated:
+            hours = np.any([(start <= hour) & (hour < end) for start, end in peak.hours_utc], axis=0)
+            share = hours & np.is_busday(day, holidays=peak.holidays)
+        else:
+            share = sum(end - start for start, end in peak.hours_utc) * 5 / (7 * 24)
+        return np.asarray(1 + (peak.multiplier - 1) * in_force * share, np.float64)
 
 
-def rates(offer: Offer, start: datetime, time_s: Floats, input_tokens: Ints) -> Rates:
-    periods, period = np.unique((start.timestamp() + time_s) // PERIOD_S, return_inverse=True)
-    listed = listing(offer)
-    in_force = [listed.get_prices(EPOCH + timedelta(seconds=index * PERIOD_S)) for index in periods.tolist()]
-    identities = np.array([id(prices) for prices in in_force])[period]
-
-    def column(name: str, multiplier: float = 1) -> Floats:
-        usd_per_mtok = np.empty(len(time_s))
-        for identity, prices in {id(prices): prices for prices in in_force}.items():
-            rows = identities == identity
-            usd_per_mtok[rows] = _usd_per_mtok(offer, prices, name, input_tokens[rows])
-        return usd_per_mtok * multiplier / 1e6
-
-    short, long = offer.lifetimes[0], offer.lifetimes[-1]
-    return Rates(
-        input=column("input_mtok"),
-        read=column("cache_read_mtok"),
-        write=column(short.write_price, short.write_multiplier),
-        long_write=column(long.write_price, long.write_multiplier),
-        output=column("output_mtok"),
-    )
-
-
-def _usd_per_mtok(offer: Offer, prices: ModelPrice, name: str, input_tokens: Ints) -> Floats | float:
-    """A long prompt reprices the whole request."""
-    price = getattr(prices, name, None)
-    if price is None:
-        raise InputError(f"genai-prices has no {name} price for {offer.name}.")
-    if not isinstance(price, TieredPrices):
-        return float(price)
-    tier = np.searchsorted([tier.start for tier in price.tiers], input_tokens)
-    return np.array([price.base, *(tier.price for tier in price.tiers)], np.float64)[tier]
+def _base(price: object) -> float:
+    return float(price.base if isinstance(price, TieredPrices) else price)  # type: ignore[arg-type]

@@ -1,64 +1,101 @@
-"""What the catalogue says of a hosted model and its provider."""
+"""How a hosted model caches and bills. docs/hosted.md says what each rule means."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from datetime import date
+from itertools import pairwise
+from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
-from sim.errors import InputError, NotApplicableError
-from sim.hosted.settings import CachingSettings, PriceSettings
-from sim.schema import Amount, Count, Duration, Section, Tokens, spell
+from sim.hosted.settings import OwnPrices
+from sim.schema import Amount, Count, Duration, Positive, Section, Share, Tokens
+from sim.workload.changes import Level, RequestSetting
+
+Survival = Annotated[tuple[tuple[Duration, Share], ...], Meta(min_length=1)]
+"""Idle times, each with the share of entries that are still there. It starts at (0, 1), and runs straight between."""
+Hour = Annotated[float, Meta(ge=0, le=24)]
+Counter = Literal["input", "read", "write", "short_write", "long_write", "uncached", "output"]
 
 
 class Lifetime(Section, frozen=True):
     ttl: Duration
-    write_price: str
-    """The name of its price in genai-prices."""
+    """What is promised, or for a best-effort cache, the most that it keeps."""
+    retention: str | None = None
+    survival: Survival | None = None
+    write_price: str | None = None
+    """The name of its price in genai-prices, if a write has one of its own."""
     write_multiplier: Amount = 1
 
 
-class Provider(Section, frozen=True):
-    price_source: str
-    lifetimes: Annotated[tuple[Lifetime, ...], Meta(min_length=1, max_length=2)]
-    """The default first, then a longer one."""
-    max_breakpoints: Count
-    lookback: Count
-    merge_tool_runs: bool
+class Peak(Section, frozen=True):
+    multiplier: Amount
+    hours_utc: tuple[tuple[Hour, Hour], ...]
+    """On Monday to Friday."""
+    since: date
+    holidays: tuple[date, ...] = ()
 
 
-class HostedModel(Section, frozen=True):
-    provider: str
-    price_id: str
+class Rules(Section, frozen=True, kw_only=True):
+    mechanism: Literal["breakpoints", "boundaries", "intervals", "units", "objects"]
     minimum_tokens: Tokens
+    lifetimes: Annotated[tuple[Lifetime, ...], Meta(min_length=1, max_length=2)]
+    """The default first. For breakpoints and boundaries, the second is a longer one."""
+    isolation: Literal["workspace", "organisation"] = "organisation"
+    keyed: bool = False
+    invalidates: dict[RequestSetting, Level] = field(default_factory=dict)
+    reads_count: bool = True
+    zero_output: bool = False
+    framing_tokens: Tokens = 0
 
+    retention: str | None = None
+    survival: Survival | None = None
+    hit_chance: Share = 1
+    spill_per_minute: Positive | None = None
+    spill_share: Share = 0
+    clock_starts: Literal["request", "response"] = "request"
+    write_delay: Duration = Duration(0)
+    refresh: Literal["own", "requested", "shortest", "none"] = "own"
+    nested_refresh: bool = True
 
-@dataclass(frozen=True)
-class Offer:
-    """A model as one run buys it."""
+    max_breakpoints: Count = 4
+    lookback: Count = 20
+    merge_tool_runs: bool = False
+    auto_breakpoint: bool = True
+    implicit_breakpoint: bool = False
+    first_markers: Tokens = 0
+    latest_markers: Count = 4
+    upgrade_rewrites: bool = False
+    free_entries: bool = True
 
-    name: str
-    model: HostedModel
-    provider: Provider
-    lifetimes: tuple[Lifetime, ...]
+    interval_tokens: Count | None = None
+    hidden_tokens: Tokens = 0
+    report_tokens: Count = 1
+    fresh_tokens: Tokens = 0
+    caches_output: bool = False
+    max_age: Duration | None = None
+    min_ttl: Duration = Duration(0)
 
-    @classmethod
-    def of(
-        cls, name: str, model: HostedModel, provider: Provider, caching: CachingSettings, prices: PriceSettings
-    ) -> "Offer":
-        lifetimes = provider.lifetimes
-        if caching.ttl_s is None:
-            if prices.write_multiplier is not None:
-                raise InputError("Setting prices.write_multiplier: it prices caching.ttl, so set that too.")
-        elif caching.ttl_s not in [lifetime.ttl for lifetime in lifetimes]:
-            if prices.write_multiplier is None:
-                raise NotApplicableError(f"Setting caching.ttl: {not_sold(name, provider, caching.ttl_s)}")
-            lifetimes = (Lifetime(caching.ttl_s, "input_mtok", prices.write_multiplier),)
-        return cls(name, model, provider, lifetimes)
+    price_source: str | None = None
+    price_id: str | None = None
+    prices: OwnPrices = OwnPrices()
+    storage_prices: dict[date, Amount] = field(default_factory=dict)
+    creation_multiplier: Amount = 1
+    batch_multiplier: Amount | None = None
+    batch_caches: bool = True
+    regional_multiplier: Amount | None = None
+    peak: Peak | None = None
+    priced_at: Literal["start", "finish"] = "start"
 
+    usage: dict[str, tuple[Counter, ...]] = field(default_factory=dict)
+    assumed: tuple[str, ...] = ()
+    """The rules that the provider does not publish."""
 
-def not_sold(name: str, provider: Provider, ttl_s: float) -> str:
-    sold = " and ".join(spell(lifetime.ttl) for lifetime in provider.lifetimes)
-    return (
-        f"{name} sells lifetimes of {sold}, not {spell(ttl_s)}. To study one that is not sold, set caching.ttl to it, "
-        "and prices.write_multiplier to its write price as a multiple of the input price."
-    )
+    def __post_init__(self) -> None:
+        for curve in self.survival, *(lifetime.survival for lifetime in self.lifetimes):
+            if any(idle > later or alive < fewer for (idle, alive), (later, fewer) in pairwise(curve or ())):
+                raise ValueError("In a survival curve the idle times must rise, and the shares must not")
+        if self.mechanism == "intervals" and self.interval_tokens is None:
+            raise ValueError("The mechanism 'intervals' needs interval_tokens")
+
+    @property
+    def best_effort(self) -> bool:
+        return self.mechanism in ("intervals", "units")

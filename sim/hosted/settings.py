@@ -1,20 +1,28 @@
 """The settings of a hosted back end."""
 
-from typing import Literal
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 
-from sim.schema import Amount, Duration, Section
-
-
-class CachingSettings(Section, frozen=True):
-    mode: Literal["default", "explicit", "ideal", "none"]
-    breakpoints: str | tuple[str, ...] | None
-    ttl_s: Duration | None = field(name="ttl")
+from sim.schema import Amount, Duration, Positive, Section, Share
 
 
-class PriceSettings(Section, frozen=True):
+class OwnPrices(Section, frozen=True):
+    """US dollars a million tokens, in place of the list prices; for storage, an hour."""
+
+    input: Amount | None = None
+    read: Amount | None = None
+    write: Amount | None = None
+    long_write: Amount | None = None
+    output: Amount | None = None
+    storage: Amount | None = None
+
+
+class PriceSettings(OwnPrices, frozen=True, kw_only=True):
     write_multiplier: Amount | None
+    multiplier: Amount
+    batch: bool
+    regional: bool
 
 
 class LatencySettings(Section, frozen=True):
@@ -22,3 +30,26 @@ class LatencySettings(Section, frozen=True):
     prefill_token_s: Amount
     read_token_s: Amount
     output_token_s: Amount
+
+
+class LimitSettings(Section, frozen=True):
+    requests_per_minute: Positive | None
+    input_tokens_per_minute: Positive | None
+    output_tokens_per_minute: Positive | None
+    burst_s: Duration = field(name="burst")
+
+    @property
+    def apply(self) -> bool:
+        return bool(self.requests_per_minute or self.input_tokens_per_minute or self.output_tokens_per_minute)
+
+
+class GatewaySettings(Section, frozen=True):
+    accounts: Annotated[int, Meta(ge=1, le=1000)]
+    fallback_model: str | None
+    error_share: Share
+    fallback_after_s: Duration = field(name="fallback_after")
+    affinity_s: Duration | None = field(name="affinity")
+
+    def __post_init__(self) -> None:
+        if self.error_share and self.fallback_model is None:
+            raise ValueError("gateway.error_share needs a gateway.fallback_model for those requests")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from sim.report.wording import misses
-from sim.results.summary import RESPONSE_S, TTFT_S, after_warmup
+from sim.results.summary import RESPONSE_S, TTFT_S, is_timed
 from sim.schema import seconds
 from sim.studies.run import RunResult
 from sim.studies.sweep import SweepResult
@@ -53,7 +53,7 @@ def _run_figure(result: RunResult) -> Figure:
     if len(result.replications) > 1:
         figure.suptitle("Cost and latency are those of the first replication", fontsize="medium")
     _cost_over_time(cost, requests)
-    _latency_distribution(latency, requests.filter(after_warmup(result.warmup_s)))
+    _latency_distribution(latency, requests.filter(is_timed(requests, result.warmup_s)))
     shares = misses(result.summary)
     causes.barh(list(shares)[::-1], list(shares.values())[::-1], color=COLOURS[0], height=0.6)
     causes.set(xlabel="Share of all input tokens", title="Why tokens were not read")
@@ -67,7 +67,9 @@ def _cost_over_time(axes: Axes, requests: pl.DataFrame) -> None:
     sample = np.unique(np.linspace(0, len(requests) - 1, CURVE_POINTS).astype(int))
     costs = {"As simulated": requests["cost_usd"]}
     if "no_cache_input_cost_usd" in requests:
-        costs["Without caching"] = requests["no_cache_input_cost_usd"] + requests["output_cost_usd"]
+        costs["Without caching"] = (
+            requests["no_cache_input_cost_usd"] + requests["output_cost_usd"] * requests["request"].is_not_null()
+        )
     for (label, usd), colour, dashes in zip(costs.items(), COLOURS, ("-", "--"), strict=False):
         so_far = usd.cum_sum().to_numpy()[sample]
         axes.step([0, *minutes[sample]], [0, *so_far], dashes, where="post", color=colour, label=label)

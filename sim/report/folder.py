@@ -17,7 +17,7 @@ from sim.studies.sweep import SweepResult
 
 FORMAT = 1
 RESULT_FILES = (
-    *("config.yaml", "summary.json", "requests.parquet", "sweep.csv", "replications.csv"),
+    *("config.yaml", "summary.json", "requests.parquet", "sweep.csv", "replications.csv", "breakdown.csv"),
     *("assumptions.txt", "curves.png", "report.html", "multirun.yaml"),
 )
 
@@ -62,12 +62,14 @@ def _write(result: RunResult | SweepResult, folder: Path) -> None:
     (folder / "config.yaml").write_text(config, "utf-8")
     (folder / "assumptions.txt").write_text("".join(f"{note}\n" for note in wording.notes(result)), "utf-8")
     _write_csv(result.replications, folder / "replications.csv")
+    if not result.breakdown.is_empty():
+        _write_csv(result.breakdown, folder / "breakdown.csv")
     if isinstance(result, RunResult):
         result.requests.write_parquet(folder / "requests.parquet")
         (folder / "summary.json").write_text(json.dumps(result.summary, indent=2) + "\n")
     else:
         _write_csv(result.table, folder / "sweep.csv")
-    if result.config["report"]:
+    if result.config.get("report", True):
         from sim.report.figures import curves_png  # Matplotlib takes half a second to import.
         from sim.report.page import page_html
 

@@ -10,14 +10,12 @@ from sim.studies.sweep import SweepResult
 
 
 def page_html(result: RunResult | SweepResult, curves_png: bytes, config_yaml: str) -> str:
-    headings, rows = wording.table(result)
     environment = Environment(loader=PackageLoader("sim.report", "."), autoescape=True, trim_blocks=True)
     return environment.get_template("page.html.jinja").render(
         command="run" if isinstance(result, RunResult) else "sweep",
         headline=wording.headline(result),
         curves=b64encode(curves_png).decode(),
-        headings=headings,
-        rows=rows,
+        tables=wording.tables(result),
         notes=wording.notes(result),
         config=config_yaml,
     )

@@ -21,15 +21,16 @@ def show(result: RunResult | SweepResult) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    headings, rows = wording.table(result)
-    columns = [Column(heading, justify="right", overflow="fold") for heading in headings or ["", ""]]
-    columns[0].justify = "left"
-    table = Table(*columns, show_header=bool(headings), box=box.SIMPLE_HEAD)
-    for row in rows[:MAX_ROWS]:
-        table.add_row(*row)
-    console.print(wording.headline(result), table)
-    if len(rows) > MAX_ROWS:
-        console.print(f"The other {len(rows) - MAX_ROWS:,} points are in sweep.csv.")
+    console.print(wording.headline(result))
+    for headings, rows in wording.tables(result):
+        columns = [Column(heading, justify="right", overflow="fold") for heading in headings or ["", ""]]
+        columns[0].justify = "left"
+        table = Table(*columns, show_header=bool(headings), box=box.SIMPLE_HEAD)
+        for row in rows[:MAX_ROWS]:
+            table.add_row(*row)
+        console.print(table)
+        if len(rows) > MAX_ROWS:
+            console.print(f"{len(rows) - MAX_ROWS:,} more rows are in the result folder.")
     for note in wording.notes(result):
         console.print(f"- {note}", style="dim", soft_wrap=True)
     if result.out is not None:

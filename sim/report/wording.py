@@ -1,5 +1,6 @@
 """Figures and findings in words, for the terminal and the page alike."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ from sim.studies.run import RunResult
 from sim.studies.sweep import SweepResult
 
 Row = Mapping[str, Any]
+Table = tuple[list[str], list[list[str]]]
+"""The headings, if any, and the rows."""
 
 
 def dollars(usd: float) -> str:
@@ -30,16 +33,22 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "requests": ("Requests", count),
     "input_tokens": ("Input tokens", count),
     "hit_rate": ("Read from cache", percent),
+    "ideal_hit_rate": ("An ideal cache would read", percent),
     "cost_usd": ("Cost", dollars),
     "input_cost_usd": ("Input cost", dollars),
     "no_cache_input_cost_usd": ("Input cost without caching", dollars),
+    "storage_cost_usd": ("Storage cost", dollars),
+    "ping_cost_usd": ("Pings and pre-warms", dollars),
+    "effective_savings": ("Saved on input by caching", percent),
     "gpu_hours": ("GPU-hours", "{:,.2f}".format),
     "ttft_p50_s": ("TTFT p50", duration),
     "ttft_p95_s": ("TTFT p95", duration),
     "ttft_p99_s": ("TTFT p99", duration),
     "response_p95_s": ("Response time p95", duration),
+    "held_requests": ("Throttled or staggered", count),
     "preemptions": ("Preemptions", count),
 }
+MAX_GROUPS = 5
 SWEEP_FIGURES = "cost_usd", "hit_rate", "ttft_p50_s", "ttft_p95_s"
 INTERVALS = "Figures are means over the replications, ± a 95% confidence interval."
 
@@ -73,8 +82,11 @@ def headline(result: RunResult | SweepResult) -> str:
     )
 
 
-def table(result: RunResult | SweepResult) -> tuple[list[str], list[list[str]]]:
-    """The headings, if any, and the rows."""
+def tables(result: RunResult | SweepResult) -> list[Table]:
+    return [table for table in (_figures(result), _groups(result)) if table[1]]
+
+
+def _figures(result: RunResult | SweepResult) -> Table:
     if isinstance(result, SweepResult):
         headings = [*result.swept, *(FIGURES[name][0] for name in SWEEP_FIGURES)]
         return headings, [
@@ -84,7 +96,26 @@ def table(result: RunResult | SweepResult) -> tuple[list[str], list[list[str]]]:
     summary = result.summary
     shown = [name for name in FIGURES if summary.get(name) or name in ("hit_rate", "cost_usd")]
     rows = [[FIGURES[name][0], figure(summary, name)] for name in shown]
-    return [], rows + [[f"Not read: {cause}", percent(share)] for cause, share in misses(summary).items()]
+    rows += [
+        [name, count(total or 0)] for name, total in summary.items() if re.match(r"usage\..*(?<!_low)(?<!_high)$", name)
+    ]
+    edits = result.requests.select("changed_part", "miss_changed_tokens").drop_nulls().group_by("changed_part").sum()
+    parts = edits.sort("miss_changed_tokens", "changed_part", descending=True)["changed_part"].to_list()
+    named = {"changed": f" ({', '.join(parts[:3])}{', ...' * (len(parts) > 3)})"}
+    causes = misses(summary).items()
+    return [], rows + [[f"Not read: {cause}{named.get(cause, '')}", percent(share)] for cause, share in causes]
+
+
+def _groups(result: RunResult | SweepResult) -> Table:
+    """The costliest groups of a run's breakdown."""
+    if isinstance(result, SweepResult) or result.breakdown.is_empty():
+        return [], []
+    shown = "requests", *SWEEP_FIGURES
+    costliest = result.breakdown.sort("by", "cost_usd", descending=[False, True]).group_by("by", maintain_order=True)
+    return ["By", *(FIGURES[name][0] for name in shown)], [
+        [f"{row['by']} {row['value'] or '(none)'}", *(figure(row, name) for name in shown)]
+        for row in costliest.head(MAX_GROUPS).iter_rows(named=True)
+    ]
 
 
 def notes(result: RunResult | SweepResult) -> list[str]:

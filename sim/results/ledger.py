@@ -6,22 +6,12 @@ import numpy as np
 import polars as pl
 from msgspec.structs import astuple, fields
 
-from sim.client.call import Call
+from sim.client.call import PURPOSES, Call, Calls
 from sim.workload.traffic import NONE, Labels, Traffic
-from sim.workload.tree import Ints
+from sim.workload.tree import Floats, Ints
 
-CAUSES = (
-    "new",
-    "changed",
-    "isolated",
-    "below_minimum",
-    "racing",
-    "unmarked",
-    "routed",
-    "expired",
-    "evicted",
-    "unexplained",
-)
+REPEAT_CAUSES = "below_minimum", "racing", "unmarked", "routed", "expired", "evicted"
+CAUSES = "new", "changed", "isolated", *REPEAT_CAUSES, "unexplained"
 MISS_COLUMNS = [f"miss_{cause}_tokens" for cause in CAUSES]
 TOKEN_COLUMNS = ["input_tokens", "read_tokens", "write_tokens", "uncached_tokens", "output_tokens"]
 
@@ -37,46 +27,57 @@ class Ledger:
     def record(self, call: Call) -> None:
         self._rows += _pack(*astuple(call))
 
-    def calls(self) -> pl.DataFrame:
-        """A column for each field of Call, in the order of recording."""
-        rows = np.frombuffer(self._rows, ROW)
-        return pl.DataFrame({name: rows[name].astype("d" if code == "d" else "q") for name, code in _CODES.items()})
+    def calls(self) -> Calls:
+        """In the order of recording."""
+        return np.frombuffer(self._rows, ROW)
 
 
-def request_table(calls: pl.DataFrame, traffic: Traffic, models: list[str]) -> pl.DataFrame:
-    """The table that users get: a row for each request, with its costs and the cause of each token not read."""
-    request = calls["request"].to_numpy()
-    if len(request) != len(traffic):
-        raise RuntimeError(f"{len(traffic)} requests were to be sent, but {len(request)} were served. This is a bug.")
+def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict[str, Floats]) -> pl.DataFrame:
+    """The table that users get: the requests in the order of the input, and then the pings."""
+    if (served := np.count_nonzero(calls["ping"] == 0)) != len(traffic):
+        raise RuntimeError(f"{len(traffic)} requests were to be sent, but {served} were served. This is a bug.")
+    order = np.argsort(np.where(calls["ping"], len(traffic), calls["request"]), kind="stable")
+
+    def column(name: str) -> Ints:
+        return calls[name][order].astype(np.promote_types(ROW[name], np.int64), copy=False)
+
+    def columns(*names: str) -> dict[str, Ints]:
+        return {name: column(name) for name in names}
 
     def names(labels: Labels) -> pl.Series:
         return _names(labels.codes[request], list(labels.names))
 
-    # A fleet can read an answer, which was never sent.
-    repeated = pl.max_horizontal("read_tokens", "repeated_tokens")
-    known = pl.max_horizontal(repeated, "known_tokens")
-    edited = pl.max_horizontal(known, pl.lit(pl.Series(traffic.edited_tokens[request])))
-    return (
-        calls.with_columns(
-            session=names(traffic.session),
-            tenant=names(traffic.tenant),
-            model=_names(calls["model"].to_numpy(), models),
-            worker=pl.when(pl.col("worker") != NONE).then("worker"),
-            uncached_tokens=pl.col("input_tokens") - pl.col("read_tokens") - pl.col("write_tokens"),
-            miss_isolated_tokens=known - repeated,
-            miss_changed_tokens=edited - known,
-            miss_new_tokens=pl.col("input_tokens") - edited,
-            miss_unexplained_tokens=pl.lit(0, pl.Int64),
-            changed_part=pl.when(edited > known).then(pl.lit(names(traffic.edited_part))),
-        )
-        .select(
-            *("request", "session", "tenant", "model", "arrival_s", "first_token_s", "finish_s"),
-            *TOKEN_COLUMNS,
-            *("long_write_tokens", pl.selectors.ends_with("cost_usd"), "worker", "preemptions"),
-            *MISS_COLUMNS,
-            "changed_part",
-        )
-        .sort("request")
+    request, total, read, write = map(column, ("request", "input_tokens", "read_tokens", "write_tokens"))
+    # An answer can be read although it was never sent.
+    repeated = np.maximum(read, column("repeated_tokens"))
+    known = np.maximum(repeated, column("known_tokens"))
+    edited = np.maximum(known, np.maximum(column("edited_tokens"), np.minimum(traffic.edited_tokens[request], total)))
+    part = np.where(column("edited_part") == NONE, traffic.edited_part.codes[request], column("edited_part"))
+    rolls_out = any(change.settings.rollout for changes in traffic.changes for change in changes)
+    return pl.DataFrame(
+        {
+            "request": pl.Series(request).scatter(np.arange(len(traffic), len(calls)), None),
+            "purpose": _names(column("ping"), list(PURPOSES)),
+            "session": names(traffic.session),
+            "tenant": names(traffic.tenant),
+            "class": names(traffic.traffic_class),
+            "version": _names(column("version"), ["old", "new"]) if rolls_out else names(traffic.version),
+            "model": _names(column("model"), models),
+            **columns("arrival_s", "start_s", "first_token_s", "finish_s"),
+            "input_tokens": total,
+            "read_tokens": read,
+            "write_tokens": write,
+            "uncached_tokens": total - read - write,
+            **columns("output_tokens", "long_write_tokens", "eligible_tokens"),
+            **{name: pl.Series(values[order], nan_to_null=True) for name, values in costs.items()},
+            **columns("worker", "preemptions"),
+            "miss_new_tokens": total - edited,
+            "miss_changed_tokens": edited - known,
+            "miss_isolated_tokens": known - repeated,
+            **columns(*(f"miss_{cause}_tokens" for cause in REPEAT_CAUSES)),
+            "miss_unexplained_tokens": np.zeros(len(calls), np.int64),
+            "changed_part": _names(np.where(edited > known, part, NONE), list(traffic.edited_part.names)),
+        }
     )
 
 

@@ -1,42 +1,90 @@
-"""The figures of one simulation."""
+"""The figures of one simulation, as a whole and by group."""
 
 import polars as pl
 
-from sim.errors import InputError
-from sim.results.ledger import MISS_COLUMNS, TOKEN_COLUMNS
+from sim.errors import NotApplicableError
+from sim.results.ledger import MISS_COLUMNS, REPEAT_CAUSES, TOKEN_COLUMNS
 from sim.schema import spell
 
 Summary = dict[str, float | int | None]
 
+COST_COLUMNS = "cost_usd", "input_cost_usd", "output_cost_usd", "storage_cost_usd", "no_cache_input_cost_usd"
+GROUPINGS = "model", "version", "tenant", "class"
+
+IS_REQUEST = pl.col("request").is_not_null()
+IS_HIT = 2 * pl.col("read_tokens") >= pl.col("input_tokens")
+"""Nearly every request reads some shared header, so it takes half of its prompt to count as a hit."""
 TTFT_S = pl.col("first_token_s") - pl.col("arrival_s")
 RESPONSE_S = pl.col("finish_s") - pl.col("arrival_s")
 TPOT_S = pl.when(pl.col("output_tokens") > 1).then((RESPONSE_S - TTFT_S) / (pl.col("output_tokens") - 1))
 
 
-def after_warmup(warmup_s: float) -> pl.Expr:
-    return pl.col("arrival_s") >= pl.col("arrival_s").min() + warmup_s
+def is_timed(requests: pl.DataFrame, warmup_s: float) -> pl.Expr:
+    """The warm-up leaves the latency figures, never the bill."""
+    first_s, last_s = requests.select(pl.col("arrival_s").filter(IS_REQUEST).quantile([0, 1])).item()
+    if last_s < first_s + warmup_s:
+        raise NotApplicableError(f"Setting warmup: no request arrives after the first {spell(warmup_s)}. Shorten it.")
+    return IS_REQUEST & (pl.col("arrival_s") >= float(first_s + warmup_s))
 
 
 def summarise(requests: pl.DataFrame, warmup_s: float) -> Summary:
-    """The warm-up leaves the latency figures, never the bill."""
-    warm = requests.select("arrival_s", "first_token_s", "finish_s", "output_tokens").filter(after_warmup(warmup_s))
-    if warm.is_empty():
-        raise InputError(f"Setting warmup: no request arrives after the first {spell(warmup_s)}. Shorten it.")
-    costs = ["cost_usd", "input_cost_usd", "output_cost_usd", "storage_cost_usd", "no_cache_input_cost_usd"]
-    totals = requests.select(
-        pl.len().alias("requests"),
-        pl.col(*TOKEN_COLUMNS).sum(),
-        (pl.col("read_tokens").sum() / pl.col("input_tokens").sum()).alias("hit_rate"),
-        *((pl.col(name).sum() if name in requests else pl.lit(None)).alias(name) for name in costs),
-        (pl.col("finish_s").max() - pl.col("arrival_s").min()).alias("duration_s"),
-        pl.col("preemptions", *MISS_COLUMNS).sum(),
-    )
-    latencies = warm.select(
-        figure
-        for name, time_s in {"ttft": TTFT_S, "tpot": TPOT_S, "response": RESPONSE_S}.items()
-        for figure in (
-            time_s.mean().alias(f"{name}_mean_s"),
-            *(time_s.quantile(rank / 100, "linear").alias(f"{name}_p{rank}_s") for rank in (50, 95, 99)),
-        )
-    )
-    return totals.row(0, named=True) | latencies.row(0, named=True)
+    return requests.select(_figures(requests, warmup_s)).row(0, named=True)
+
+
+def break_down(requests: pl.DataFrame, warmup_s: float) -> pl.DataFrame:
+    """The same figures for each value of each grouping that has several."""
+    figures = _figures(requests, warmup_s)
+    tables = [
+        requests.group_by(value=grouping).agg(figures).sort("value").select(pl.lit(grouping).alias("by"), pl.all())
+        for grouping in GROUPINGS
+        if not requests[grouping].eq_missing(requests[grouping][0]).all()
+    ]
+    return pl.concat(tables) if tables else pl.DataFrame(schema={"by": pl.String, "value": pl.String})
+
+
+def _figures(requests: pl.DataFrame, warmup_s: float) -> list[pl.Expr]:
+    """Pings count in the costs only."""
+
+    def tokens(name: str) -> pl.Expr:
+        return pl.col(name).filter(IS_REQUEST).sum()
+
+    def optional(name: str) -> pl.Expr:
+        return pl.col(name) if name in requests else pl.col("cost_usd") * pl.lit(None, pl.Float64)
+
+    def usd(name: str) -> pl.Expr:
+        return pl.col(name).sum() if name in requests else pl.lit(None, pl.Float64)
+
+    def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+        return pl.when(whole > 0).then(part / whole)
+
+    read, written, uses = tokens("read_tokens"), pl.col("write_tokens"), optional("break_even_uses")
+    reusable = sum((tokens(f"miss_{cause}_tokens") for cause in REPEAT_CAUSES), read)
+    duration_s = pl.col("finish_s").filter(IS_REQUEST).max() - pl.col("arrival_s").filter(IS_REQUEST).min()
+    timed = is_timed(requests, warmup_s)
+    figures = {
+        "requests": IS_REQUEST.sum().cast(pl.Int64),
+        **{name: tokens(name) for name in TOKEN_COLUMNS},
+        **{name: usd(name) for name in COST_COLUMNS},
+        "pings": (~IS_REQUEST).sum().cast(pl.Int64),
+        "ping_cost_usd": pl.col("cost_usd").filter(~IS_REQUEST).sum(),
+        "hit_rate": ratio(read, tokens("input_tokens")),
+        "eligible_hit_rate": ratio(read, tokens("eligible_tokens")),
+        "ideal_hit_rate": ratio(reusable, tokens("input_tokens")),
+        "share_of_ideal": ratio(read, reusable),
+        "write_amplification": ratio(tokens("write_tokens"), read),
+        "effective_savings": 1 - ratio(usd("input_cost_usd") + usd("storage_cost_usd"), usd("no_cache_input_cost_usd")),
+        "break_even_uses": ratio((uses * written).sum(), written.filter(uses.is_not_null()).sum()).fill_null(
+            uses.mean()
+        ),
+        "duration_s": duration_s,
+        "requests_per_s": ratio(IS_REQUEST.sum(), duration_s),
+        "held_requests": (IS_REQUEST & (pl.col("start_s") > pl.col("arrival_s"))).sum().cast(pl.Int64),
+        **{name: tokens(name) for name in ("preemptions", *MISS_COLUMNS)},
+    }
+    for name, time_s in {"ttft": TTFT_S, "tpot": TPOT_S, "response": RESPONSE_S}.items():
+        figures[f"{name}_mean_s"] = time_s.filter(timed).mean()
+        groups = {"": (timed, (50, 95, 99)), "_hit": (timed & IS_HIT, (50, 95)), "_miss": (timed & ~IS_HIT, (50, 95))}
+        for group, (chosen, ranks) in list(groups.items())[: 1 if name == "tpot" else None]:
+            for rank in ranks:
+                figures[f"{name}{group}_p{rank}_s"] = time_s.filter(chosen).quantile(rank / 100, "linear")
+    return [figure.alias(name) for name, figure in figures.items()]

@@ -7,7 +7,7 @@ from sim.workload.traffic import Traffic
 
 
 class Targets(Protocol):
-    """The workers that a router chooses among, numbered from 0."""
+    """The workers or accounts that a router chooses among, numbered from 0."""
 
     traffic: Traffic
     active_requests: list[int]

@@ -1,7 +1,5 @@
 """Which model serves each request."""
 
-import re
-
 import numpy as np
 
 from sim.catalogue import Catalogue
@@ -21,22 +19,17 @@ def choose_models(settings: Settings, traffic: Traffic, catalogue: Catalogue, no
         names = []
         for code, name in enumerate(logged.names):
             try:
-                names.append(_catalogue_name(name, catalogue))
+                names.append(catalogue_name(name, catalogue))
             except InputError as error:
                 raise InputError(f"{traffic.origin(int((logged.codes == code).argmax()))}: {error}") from None
         distinct = Labels.of(names)
         return Labels(distinct.codes[logged.codes], distinct.names)
-    name = _catalogue_name(settings.model or settings.default_model, catalogue)
+    name = catalogue_name(settings.model or settings.default_model, catalogue)
     return Labels(np.zeros(len(traffic), np.int64), [name])
 
 
-def _catalogue_name(name: str, catalogue: Catalogue) -> str:
-    """APIs write `claude-haiku-4-5-20251001` for our `claude-haiku-4.5`."""
-    known = catalogue.paths("model")
-    if name not in known:
-        undated = re.sub(r"-(\d{8}|latest)$", "", name.lower()).replace(".", "-")
-        name = next((other for other in known if other.replace(".", "-") == undated), name)
-    return catalogue.path("model", name).stem
+def catalogue_name(name: str, catalogue: Catalogue) -> str:
+    return catalogue.path("model", catalogue.model_named(name) or name).stem
 
 
 def note_long_prompts(traffic: Traffic, models: Labels, context_tokens: list[int | None], notes: list[str]) -> None:

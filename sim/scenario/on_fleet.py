@@ -1,81 +1,109 @@
 """A scenario on a GPU fleet."""
 
+import numpy as np
 import polars as pl
 import simpy
 
-from sim.catalogue import Catalogue
-from sim.client.call import BackEnd, Done
+from sim.client.call import BackEnd, Calls, Done
+from sim.client.identity import Identities
+from sim.client.upkeep import Resend
 from sim.errors import NotApplicableError
 from sim.fleet.fleet import Blueprint, Fleet
 from sim.fleet.hardware import Deployment, Engine, Gpu, OpenModel
 from sim.results.summary import Summary
 from sim.scenario.models import note_long_prompts
 from sim.scenario.policies import policy
-from sim.scenario.settings import Settings
-from sim.workload.draws import Streams
-from sim.workload.traffic import Labels, Traffic
-from sim.workload.tree import PrefixTree
+from sim.scenario.venue import Brief, Terms
+from sim.schema import spell
+from sim.workload.changes import Level, RequestSetting
+from sim.workload.traffic import Traffic
+from sim.workload.tree import Floats, PrefixTree
+
+# What a chat template renders into the prompt. An image is appended, and tool_choice only steers the sampler.
+INVALIDATES: dict[RequestSetting, Level] = {"feature": "tools", "effort": "system"}
 
 
 class OnFleet:
-    ignores: tuple[str, ...] = "caching.breakpoints", "caching.ttl", "prices", "latency"
+    ignores: tuple[str, ...] = (
+        *("caching.breakpoints", "caching.ttl", "caching.stagger", "caching.key"),
+        *("provider", "prices", "latency", "limits", "gateway", "usage_fields"),
+    )
 
-    def __init__(
-        self, settings: Settings, traffic: Traffic, models: Labels, catalogue: Catalogue, streams: Streams
-    ) -> None:
+    def __init__(self, brief: Brief) -> None:
+        settings, traffic, catalogue = brief.settings, brief.traffic, brief.catalogue
         fleet, mode = settings.fleet, settings.caching.mode
         if mode not in ("default", "none"):
             raise NotApplicableError(f"Setting caching.mode: a fleet has default and none, not {mode}.")
         if fleet.retention == "guaranteed" and fleet.ttl_s is None:
             raise NotApplicableError("Setting fleet.retention: guaranteed needs a lifetime. Set fleet.ttl too.")
-        model = catalogue.load("model", models.names[0], OpenModel)
+        self.models = list(brief.models.names)
+        model = catalogue.load("model", self.models[0], OpenModel)
         deployment = Deployment(model, catalogue.load("gpu", fleet.gpu, Gpu), fleet.tp)
         engine = Engine.of(fleet, deployment)
-        _check_fit(traffic, engine)
-        router = policy("router", settings.router, 2, settings.config_dir)
-        self._rng = streams.generator("router")
-        self._unused_rng_state = self._rng.bit_generator.state
+        _check_fit(traffic, engine, settings.caching.ping_output_tokens or 0)
         self._traffic = traffic
         self._blueprint = Blueprint(
             settings=fleet,
             engine=engine,
             timing=policy("timing", settings.timing, 1, settings.config_dir)(deployment),
-            make_router=lambda targets: router(targets, self._rng),
+            make_router=brief.make_router,
             make_eviction=policy("eviction", settings.eviction, 0, settings.config_dir),
             prefix_caching=mode != "none",
         )
+        self.terms = [Terms(False, False, INVALIDATES, self._resend)]
         price = deployment.gpu.usd_per_hour if fleet.gpu_usd_per_hour is None else fleet.gpu_usd_per_hour
         self._gpus, self._usd_per_gpu_hour = fleet.workers * fleet.tp, price
         self.notes = [
             self._blueprint.timing.assumption,
-            f"The fleet ({self._gpus} x {fleet.gpu}) is paid for from the first arrival to the last finish, at "
-            f"${price:,.2f} a GPU-hour{', a placeholder for your own price' * (fleet.gpu_usd_per_hour is None)}.",
+            f"The fleet ({self._gpus} x {fleet.gpu}) costs ${price:,.2f} a GPU-hour"
+            f"{', a placeholder for your own price' * (fleet.gpu_usd_per_hour is None)}.",
         ]
         if fleet.kv_tokens is None:
             self.notes.append(f"Each worker's KV pool is estimated at {engine.blocks * engine.block_tokens:,} tokens.")
-        note_long_prompts(traffic, models, [model.context_tokens], self.notes)
+        note_long_prompts(traffic, brief.models, [model.context_tokens], self.notes)
 
-    @property
-    def drew_lots(self) -> bool:
-        return self._rng.bit_generator.state != self._unused_rng_state
+    def back_end(self, env: simpy.Environment, identities: Identities, done: Done) -> BackEnd:
+        return Fleet(env, self._blueprint, self._traffic, identities, done)
 
-    def back_end(self, env: simpy.Environment, tree: PrefixTree, done: Done) -> BackEnd:
-        return Fleet(env, self._blueprint, self._traffic, tree, done)
-
-    def bill(self, calls: pl.DataFrame, tree: PrefixTree) -> tuple[pl.DataFrame, Summary]:
-        """GPU-hours, shared among the requests by the tokens that each had computed."""
-        gpu_hours = self._gpus * calls.select(pl.col("finish_s").max() - pl.col("arrival_s").min()).item() / 3600
-        computed = pl.col("input_tokens") - pl.col("read_tokens") + pl.col("output_tokens")
-        engine = self._blueprint.engine
+    def bill(self, calls: Calls, tree: PrefixTree) -> tuple[dict[str, Floats], Summary]:
+        """GPU-hours, shared among the calls by the tokens that each had computed."""
+        gpu_hours = self._gpus * self._paid_s(calls[["arrival_s", "finish_s"]][calls["ping"] == 0]) / 3600
+        computed = (calls["input_tokens"] - calls["read_tokens"]).astype(np.int64) + calls["output_tokens"]
+        engine, workers = self._blueprint.engine, self._blueprint.settings.workers
+        if (used := np.count_nonzero(np.bincount(calls["worker"]))) < workers:
+            self.notes.append(f"The router sent requests to only {used} of the {workers} workers.")
         return (
-            calls.with_columns(cost_usd=computed / computed.sum() * gpu_hours * self._usd_per_gpu_hour),
+            {"cost_usd": computed / computed.sum() * gpu_hours * self._usd_per_gpu_hour},
             {"storage_cost_usd": 0.0, "gpu_hours": gpu_hours, "kv_tokens": engine.blocks * engine.block_tokens},
         )
 
+    def present(self, requests: pl.DataFrame) -> pl.DataFrame:
+        return requests
 
-def _check_fit(traffic: Traffic, engine: Engine) -> None:
+    def _paid_s(self, requests: Calls) -> float:
+        arrival_s, finish_s, window_s = requests["arrival_s"], requests["finish_s"], self._traffic.window_s
+        if window_s is None:
+            self.notes.append("The fleet is paid for from the first arrival to the last finish.")
+            return float(finish_s.max() - arrival_s.min())
+        # In steady traffic, the later turns of these sessions share their GPUs with the sessions that start next.
+        self.notes.append(
+            f"The fleet is paid for the {spell(window_s)} in which sessions start, and for any backlog at its end."
+        )
+        if np.mean(arrival_s >= window_s) > 0.2:
+            self.notes.append(
+                f"Over a fifth of the requests arrive after those {spell(window_s)}, so the load stays below that of "
+                "steady traffic, and latency looks better than it would be. Raise workload.duration."
+            )
+        return float(finish_s.max(where=arrival_s < window_s, initial=window_s))
+
+    def _resend(self) -> Resend:
+        cached = self._blueprint.prefix_caching
+        return Resend(self._traffic.input_tokens * cached, self._traffic.before_last_block() * cached, 1)
+
+
+def _check_fit(traffic: Traffic, engine: Engine, ping_output_tokens: int) -> None:
     """A request that cannot finish alone in the pool would wait or be preempted for ever."""
-    needed = traffic.input_tokens + (traffic.output_tokens - 1).clip(0)
+    needed = traffic.input_tokens + (traffic.output_tokens.clip(ping_output_tokens) - 1).clip(0)
     pool_tokens = engine.blocks * engine.block_tokens
     if (too_large := needed > pool_tokens).any():
         request = int(too_large.argmax())

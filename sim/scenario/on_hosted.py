@@ -1,79 +1,113 @@
 """A scenario on hosted models."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import simpy
 
-from sim.catalogue import Catalogue
-from sim.client.call import BackEnd, Done
-from sim.hosted.breakpoints import place_breakpoints
-from sim.hosted.caches import IdealCache, NoCache, PromptCache, ideal_writes
-from sim.hosted.marked import MarkedCache
-from sim.hosted.prices import listing, rates
-from sim.hosted.provider import Hosted
-from sim.hosted.rules import HostedModel, Offer, Provider
+from sim.client.call import BackEnd, Calls, Done
+from sim.client.identity import Identities
+from sim.client.upkeep import Resend
+from sim.errors import InputError
+from sim.hosted.bill import bill
+from sim.hosted.caches import ideal_writes
+from sim.hosted.gateway import Direct, Gateway
+from sim.hosted.offer import Offer
+from sim.hosted.plan import CachePlan
+from sim.hosted.prices import PriceList
+from sim.hosted.service import Service
 from sim.results.summary import Summary
-from sim.scenario.models import note_long_prompts
-from sim.scenario.settings import Settings
-from sim.workload.draws import Streams
-from sim.workload.traffic import Labels, Traffic
-from sim.workload.tree import PrefixTree
+from sim.scenario.hosted_notes import model_notes, run_notes
+from sim.scenario.models import catalogue_name, note_long_prompts
+from sim.scenario.venue import Brief, Terms
+from sim.workload.tree import Floats, PrefixTree
 
 
 class OnHosted:
-    ignores: tuple[str, ...] = "fleet", "router", "eviction", "timing"
-    drew_lots = False
-
-    def __init__(
-        self, settings: Settings, traffic: Traffic, models: Labels, catalogue: Catalogue, streams: Streams
-    ) -> None:
-        self._settings, self._traffic, self._models = settings, traffic, models
-        self._start = (settings.start or settings.default_start).time
-        self._offers = []
-        for name in models.names:
-            model = catalogue.load("model", name, HostedModel)
-            provider = catalogue.load("provider", model.provider, Provider)
-            self._offers.append(Offer.of(name, model, provider, settings.caching, settings.prices))
-        self.notes = [f"Prices are list prices from genai-prices, with time 0 on {self._start:%Y-%m-%d}."]
-        if any(times is None or np.isnan(times).any() for times in (traffic.ttft_s, traffic.response_s)):
-            latency = settings.latency
-            self.notes.append(
-                f"Latency is assumed, not measured: {latency.base_s:g} s, plus {latency.prefill_token_s * 1e6:g} µs a "
-                f"token computed and {latency.read_token_s * 1e6:g} µs a token read, then "
-                f"{latency.output_token_s * 1e3:g} ms a token of output."
+    def __init__(self, brief: Brief) -> None:
+        settings, traffic, models = brief.settings, brief.traffic, brief.models
+        self._brief = brief
+        self.models = list(models.names)
+        self._fallback = None
+        if settings.gateway.fallback_model is not None:
+            fallback = catalogue_name(settings.gateway.fallback_model, brief.catalogue)
+            if "provider" not in brief.catalogue.values("model", fallback):
+                raise InputError(f"Setting gateway.fallback_model: {fallback} is not a hosted model.")
+            self.models = list(dict.fromkeys([*self.models, fallback]))
+            self._fallback = self.models.index(fallback)
+        self.ignores: tuple[str, ...] = "fleet", "eviction", "timing", *["router"] * (settings.gateway.accounts == 1)
+        self.notes = run_notes(settings, traffic)
+        self._plans, self._prices, self.terms = [], [], []
+        for code, name in enumerate(self.models):
+            offer = Offer.of(name, brief.catalogue, settings.provider, settings.caching, settings.prices)
+            used = (models.codes == code) | (code == self._fallback)
+            uncached = settings.prices.batch and not offer.rules.batch_caches
+            plan = CachePlan(offer, traffic, used, settings.caching, uncached, brief.catalogue, brief.lots)
+            prices = PriceList(offer, settings.prices, settings.start_time, dated=settings.start is not None)
+            self._plans.append(plan)
+            self._prices.append(prices)
+            resend = partial(self._resend, plan)
+            self.terms.append(
+                Terms(offer.rules.isolation == "workspace", offer.rules.keyed, offer.rules.invalidates, resend)
             )
-        if traffic.ttft_s is not None and not np.isnan(traffic.ttft_s).all():
-            self.notes.append("Recorded times replace the latency model, so they do not change with hits and misses.")
-        note_long_prompts(traffic, models, [listing(offer).context_window for offer in self._offers], self.notes)
+            self.notes += plan.notes + model_notes(offer, plan, settings)
+        if all(plan.offer.lifetimes[0].write_price != "input_mtok" for plan in self._plans):
+            self.ignores += ("prices.write_multiplier",)
+        contexts = [prices.listing.context_window if prices.listing else None for prices in self._prices]
+        note_long_prompts(traffic, models, contexts[: len(models.names)], self.notes)
 
-    def back_end(self, env: simpy.Environment, tree: PrefixTree, done: Done) -> BackEnd:
-        caches = [self._cache(code, tree) for code in range(len(self._offers))]
-        return Hosted(caches, self._settings.latency, self._traffic, done)
-
-    def bill(self, calls: pl.DataFrame, tree: PrefixTree) -> tuple[pl.DataFrame, Summary]:
-        if self._settings.caching.mode == "ideal":
-            prompts = (calls[name].to_numpy() for name in ("strand", "input_tokens", "read_tokens"))
-            calls = calls.with_columns(write_tokens=ideal_writes(tree, *prompts))
-        bills = [self._price(part, self._offers[part["model"][0]]) for part in calls.partition_by("model")]
-        return pl.concat(bills), {"storage_cost_usd": 0.0}
-
-    def _cache(self, code: int, tree: PrefixTree) -> PromptCache:
-        caching, offer = self._settings.caching, self._offers[code]
-        if caching.mode in ("ideal", "none"):
-            return IdealCache() if caching.mode == "ideal" else NoCache()
-        breakpoints = place_breakpoints(self._traffic, self._models.codes == code, offer, caching, self.notes)
-        return MarkedCache(tree, offer, breakpoints)
-
-    def _price(self, calls: pl.DataFrame, offer: Offer) -> pl.DataFrame:
-        total, read, write, long_write, output = (
-            calls[f"{name}_tokens"].to_numpy() for name in ("input", "read", "write", "long_write", "output")
+    def back_end(self, env: simpy.Environment, identities: Identities, done: Done) -> BackEnd:
+        settings, traffic, lots = self._brief.settings, self._brief.traffic, self._brief.lots
+        accounts = settings.gateway.accounts
+        services = [
+            Service(plan.rules, plan.caches(identities.tree), accounts, settings.latency, traffic, identities, lots)
+            for plan in self._plans
+        ]
+        if accounts == 1 and self._fallback is None and not settings.limits.apply and not settings.caching.stagger:
+            return Direct(services, done)
+        return Gateway(
+            *(env, services, done),
+            settings=settings.gateway,
+            limits=settings.limits,
+            stagger=settings.caching.stagger,
+            fallback=self._fallback,
+            make_router=self._brief.make_router,
+            traffic=traffic,
+            identities=identities,
+            lots=lots,
         )
-        usd = rates(offer, self._start, calls["arrival_s"].to_numpy(), total)
-        input_usd = (total - read - write) * usd.input + read * usd.read
-        input_usd += (write - long_write) * usd.write + long_write * usd.long_write
-        return calls.with_columns(
-            cost_usd=input_usd + output * usd.output,
-            input_cost_usd=input_usd,
-            output_cost_usd=output * usd.output,
-            no_cache_input_cost_usd=total * usd.input,
+
+    def bill(self, calls: Calls, tree: PrefixTree) -> tuple[dict[str, Floats], Summary]:
+        if self._brief.settings.caching.mode == "ideal":
+            priced = np.array([plan.offer.lifetimes[0].write_price is not None for plan in self._plans])
+            written = ideal_writes(tree, calls["strand"], calls["input_tokens"], calls["read_tokens"])
+            calls["write_tokens"] = written * priced[calls["model"]]
+        calls["input_tokens"] += np.array([plan.rules.framing_tokens for plan in self._plans])[calls["model"]]
+        costs: dict[str, Floats] = {}
+        for code, (plan, prices) in enumerate(zip(self._plans, self._prices, strict=True)):
+            rows = calls["model"] == code if len(self._plans) > 1 else slice(None)
+            for name, usd in bill(calls[rows], plan.rules, prices).items():
+                costs.setdefault(name, np.empty(len(calls)))[rows] = usd
+        return costs, {}
+
+    def present(self, requests: pl.DataFrame) -> pl.DataFrame:
+        """If asked, add each provider's own usage fields."""
+        if not self._brief.settings.usage_fields:
+            return requests
+        counters = {
+            name: pl.col(f"{name}_tokens") for name in ("input", "read", "write", "long_write", "uncached", "output")
+        }
+        counters["short_write"] = counters["write"] - counters["long_write"]
+        usage: dict[str, list[pl.Expr]] = {}
+        for plan in self._plans:
+            for field, terms in plan.rules.usage.items():
+                total = pl.sum_horizontal(counters[term] for term in terms)
+                usage.setdefault(f"usage.{field}", []).append(pl.when(model=plan.offer.name).then(total))
+        return requests.with_columns(**{field: pl.coalesce(cases) for field, cases in usage.items()})
+
+    @staticmethod
+    def _resend(plan: CachePlan) -> Resend:
+        return Resend(
+            plan.cached_tokens(whole=True), plan.cached_tokens(whole=False), 0 if plan.rules.zero_output else 1
         )

@@ -21,10 +21,11 @@ def policy(group: str, config: dict[str, Any], supplied: int, config_dir: str | 
         sys.path.append(folder)
     try:
         kind = resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
+        schema = _schema(kind, supplied)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"Setting {group}._target_: cannot load {target} from {folder}: {error}.") from None
     values = {key: value for key, value in config.items() if key not in ("_target_", "name")}
-    return partial(kind, **msgspec.structs.asdict(validate(values, _schema(kind, supplied), group)))
+    return partial(kind, **msgspec.structs.asdict(validate(values, schema, group)))
 
 
 @cache

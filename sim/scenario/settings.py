@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
+from sim.client.settings import CachingSettings
 from sim.fleet.settings import FleetSettings
-from sim.hosted.settings import CachingSettings, LatencySettings, PriceSettings
+from sim.hosted.settings import GatewaySettings, LatencySettings, LimitSettings, PriceSettings
 from sim.schema import Duration, Section
 from sim.traces.settings import TraceSettings
 from sim.workload.settings import WorkloadSettings
@@ -34,10 +35,14 @@ class Settings(Section, frozen=True):
     replications: Annotated[int, Meta(ge=1, le=10_000)]
     out: str | None
     report: bool
+    usage_fields: bool
     config_dir: str | None
     trace: TraceSettings
     workload: WorkloadSettings
     caching: CachingSettings
+    provider: dict[str, Any]
+    limits: LimitSettings
+    gateway: GatewaySettings
     prices: PriceSettings
     latency: LatencySettings
     fleet: FleetSettings
@@ -45,3 +50,7 @@ class Settings(Section, frozen=True):
     eviction: dict[str, Any]
     timing: dict[str, Any]
     warmup_s: Duration = field(name="warmup")
+
+    @property
+    def start_time(self) -> datetime:
+        return (self.start or self.default_start).time

@@ -5,83 +5,102 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
 import polars as pl
 import simpy
 
 from sim.catalogue import Catalogue
-from sim.client.call import BackEnd, Done
+from sim.client.call import Calls
 from sim.client.client import Client
+from sim.client.identity import Identities
+from sim.client.scopes import scopes
+from sim.client.upkeep import Upkeep
+from sim.client.versions import Versions
 from sim.errors import InputError
 from sim.results.ledger import Ledger, request_table
-from sim.results.summary import Summary, summarise
+from sim.results.summary import Summary, break_down, summarise
 from sim.scenario.models import choose_models
+from sim.scenario.policies import policy
 from sim.scenario.settings import Settings
-from sim.workload.draws import Streams
-from sim.workload.traffic import Labels, Traffic
+from sim.scenario.venue import Brief, Venue
+from sim.workload.draws import Lots, Streams
+from sim.workload.traffic import Traffic
 from sim.workload.tree import PrefixTree
-
-
-class Venue(Protocol):
-    """Where the traffic is served, and how that is paid for."""
-
-    ignores: tuple[str, ...]
-    """The settings that have no effect here."""
-    notes: list[str]
-
-    @property
-    def drew_lots(self) -> bool:
-        """Whether the simulation used random numbers."""
-
-    def back_end(self, env: simpy.Environment, tree: PrefixTree, done: Done) -> BackEnd: ...
-
-    def bill(self, calls: pl.DataFrame, tree: PrefixTree) -> tuple[pl.DataFrame, Summary]:
-        """The calls with their costs, and any figures that are not sums over them."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     requests: pl.DataFrame
     summary: Summary
+    breakdown: pl.DataFrame
     assumptions: list[str]
+    random: bool
+    """Whether the simulation itself used random numbers."""
 
 
 class Scenario:
     """Checks the settings against the traffic when it is made, and runs once."""
 
     def __init__(self, settings: Settings, traffic: Traffic, streams: Streams) -> None:
-        self._settings, self._traffic = settings, traffic
         self._notes = list(traffic.notes)
         catalogue = Catalogue(settings.config_dir)
-        self.models = choose_models(settings, traffic, catalogue, self._notes)
-        self.venue = _venue(settings, traffic, self.models, catalogue, streams)
+        models = choose_models(settings, traffic, catalogue, self._notes)
+        router, self._rng = policy("router", settings.router, 2, settings.config_dir), streams.generator("router")
+        lots = Lots(streams.branch("lots"), len(traffic))
+        self._brief = Brief(settings, traffic, models, catalogue, lots, lambda targets: router(targets, self._rng))
+        self.venue = _venue(self._brief)
 
     def run(self) -> Outcome:
+        unused_rng = self._rng.bit_generator.state
+        requests, figures = self._requests()
+        warmup_s = float(self._brief.settings.warmup_s)
+        usage = requests.select(pl.selectors.starts_with("usage.").sum()).to_dicts()
+        return Outcome(
+            requests=requests,
+            summary=summarise(requests, warmup_s) | (usage[0] if usage else {}) | figures,
+            breakdown=break_down(requests, warmup_s),
+            assumptions=list(dict.fromkeys(self._notes + self.venue.notes)),
+            random=bool(self._brief.lots.drawn) or self._rng.bit_generator.state != unused_rng,
+        )
+
+    def _requests(self) -> tuple[pl.DataFrame, Summary]:
+        calls, tree, simulate_s = self._simulate()
+        gc.collect()  # The caches and the clock refer to each other, and the table needs their memory.
+        costs, figures = self.venue.bill(calls, tree)
+        requests = request_table(calls, self._brief.traffic, self.venue.models, costs)
+        return self.venue.present(requests), figures | {"simulate_s": simulate_s}
+
+    def _simulate(self) -> tuple[Calls, PrefixTree, float]:
+        settings, traffic, terms = self._brief.settings, self._brief.traffic, self.venue.terms
+        caching, models = settings.caching, self._brief.models.codes
         env, ledger = simpy.Environment(), Ledger()
-        client = Client(env, self._traffic, self.models.codes, ledger.record)
-        client.start(self.venue.back_end(env, client.tree, client.done))
+        versions = upkeep = None
+        if any(traffic.changes):
+            versions = Versions(traffic, [each.invalidates for each in terms], settings.start_time.timestamp())
+        if caching.ping_every_s is not None or caching.prewarm_s is not None:
+            upkeep = Upkeep(env, traffic, models, caching, [each.resend() for each in terms], self._brief.lots)
+        by_model = [scopes(traffic, caching, each.isolates_workspaces, each.isolates_keys) for each in terms]
+        identities = Identities(traffic, by_model, versions)
+        client = Client(env, traffic, models, identities, upkeep, ledger.record)
+        client.start(self.venue.back_end(env, identities, client.done))
         with _no_cycle_collection():
             started_s = time.thread_time()
             env.run()
-            simulate_s = time.thread_time() - started_s
-        calls, figures = self.venue.bill(ledger.calls(), client.tree)
-        requests = request_table(calls, self._traffic, list(self.models.names))
-        summary = summarise(requests, float(self._settings.warmup_s)) | figures | {"simulate_s": simulate_s}
-        return Outcome(requests, summary, list(dict.fromkeys(self._notes + self.venue.notes)))
+            return ledger.calls(), identities.tree, time.thread_time() - started_s
 
 
-def _venue(settings: Settings, traffic: Traffic, models: Labels, catalogue: Catalogue, streams: Streams) -> Venue:
+def _venue(brief: Brief) -> Venue:
     # Each is imported only if it is needed: the price list alone takes a tenth of a second.
-    if all("provider" in catalogue.values("model", name) for name in models.names):
+    names = brief.models.names
+    if all("provider" in brief.catalogue.values("model", name) for name in names):
         from sim.scenario.on_hosted import OnHosted
 
-        return OnHosted(settings, traffic, models, catalogue, streams)
-    if len(models.names) > 1:
-        raise InputError(f"A fleet serves one model, but the trace names {', '.join(models.names)}. Set model=NAME.")
+        return OnHosted(brief)
+    if len(names) > 1:
+        raise InputError(f"A fleet serves one model, but the trace names {', '.join(names)}. Set model=NAME.")
     from sim.scenario.on_fleet import OnFleet
 
-    return OnFleet(settings, traffic, models, catalogue, streams)
+    return OnFleet(brief)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Runs the replications of a point. Replication `r` of every point draws the same random numbers."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import polars as pl
+
+from sim.catalogue import Catalogue
 from sim.compose import Point
-from sim.errors import InputError
+from sim.errors import InputError, NotApplicableError
 from sim.results.intervals import combine
 from sim.results.summary import Summary
 from sim.scenario.settings import Settings
@@ -14,6 +16,17 @@ from sim.traces.read import read_trace
 from sim.workload.draws import Streams
 from sim.workload.generate import generate
 from sim.workload.traffic import Traffic
+
+FLEET = "a fleet model, such as model=llama-3.1-8b"
+NEEDS = {
+    "workload.parts": "its name in workload.prompt, and a run without a trace",
+    "workload": "a run without a trace",
+    "trace.block_tokens": "a hash trace",
+    "trace": "a trace",
+    "router": f"gateway.accounts above 1, or {FLEET}",
+    "prices.write_multiplier": "a caching.ttl that a hosted model does not sell",
+    **dict.fromkeys(("fleet", "eviction", "timing"), FLEET),
+}
 
 
 class TrafficSource:
@@ -28,7 +41,8 @@ class TrafficSource:
             if settings.trace.paths:
                 self._traffic = read_trace(settings.trace)
             else:
-                self._traffic = generate(settings.workload, replicas.streams(replication).branch("workload"))
+                streams = replicas.streams(replication).branch("workload")
+                self._traffic = generate(settings.workload, streams, Catalogue(settings.config_dir))
             self._key = key
         return self._traffic
 
@@ -40,6 +54,7 @@ class Replicas:
     point: Point
     settings: Settings
     summaries: list[Summary] = field(default_factory=list)
+    breakdowns: list[pl.DataFrame] = field(default_factory=list)
     assumptions: dict[str, None] = field(default_factory=dict)
     ignores: tuple[str, ...] = ()
     """The settings that have no effect on it."""
@@ -56,13 +71,19 @@ class Replicas:
     def traffic_key(self, replication: int) -> tuple[str, int]:
         if self.settings.trace.paths:
             return repr(self.settings.trace), 0
-        return repr((self.point.config["workload"], self.settings.seed)), replication
+        return repr((self.point.config["workload"], self.settings.seed, self.settings.config_dir)), replication
 
     def prepare(self, source: TrafficSource) -> Scenario:
         """The next replication."""
         replication = len(self.summaries)
-        scenario = Scenario(self.settings, source.traffic(self, replication), self.streams(replication))
-        self.ignores = (*scenario.venue.ignores, "workload" if self.settings.trace.paths else "trace")
+        traffic, workload = source.traffic(self, replication), self.settings.workload
+        scenario = Scenario(self.settings, traffic, self.streams(replication))
+        if self.settings.trace.paths:
+            idle = ["workload", *["trace.block_tokens"] * (not traffic.hash_block_tokens)]
+        else:
+            listed = (name for name, part in workload.parts.items() if part and name not in workload.prompt)
+            idle = ["trace", *(f"workload.parts.{name}" for name in listed)]
+        self.ignores = (*scenario.venue.ignores, *idle)
         return scenario
 
     def run(self, scenario: Scenario) -> Outcome:
@@ -70,8 +91,9 @@ class Replicas:
         if not self.summaries:
             self.assumptions = dict.fromkeys(outcome.assumptions)
         self.summaries.append(outcome.summary)
+        self.breakdowns.append(outcome.breakdown)
         if self.settings.trace.paths and self.wanted > 1:
-            if scenario.venue.drew_lots:
+            if outcome.random:
                 self.assumptions["The trace is fixed, so the intervals cover only the simulation's own luck."] = None
             else:
                 self.assumptions["Nothing is random here, so it ran once and has no intervals."] = None
@@ -81,21 +103,30 @@ class Replicas:
     def summary(self) -> Summary:
         return combine(self.summaries)
 
+    def breakdown(self) -> pl.DataFrame:
+        """Each group's mean over the replications in which it occurs."""
+        tables = [table for table in self.breakdowns if not table.is_empty()] or self.breakdowns[:1]
+        if len(self.breakdowns) == 1:
+            return tables[0]
+        return pl.concat(tables).group_by("by", "value", maintain_order=True).mean()
 
-def check_effect(points: Iterable[Replicas]) -> None:
-    """Refuse a setting that has no effect on any of the points."""
-    idle: dict[str, str] = {}
-    effective = set()
+
+def check_effect(points: list[Replicas], source: TrafficSource) -> None:
+    """Refuse, before any time is spent, a setting that has no effect on any of the points."""
+    idle: dict[str, None] = {}
+    effective: set[str] = set()
     for replicas in points:
-        for key in replicas.point.changed:
-            section = next((name for name in replicas.ignores if f"{key}.".startswith(f"{name}.")), None)
-            if section is None:
-                effective.add(key)
-            else:
-                idle.setdefault(key, section)
-    for key, section in idle.items():
+        if effective.issuperset(replicas.point.changed):
+            continue
+        try:
+            replicas.prepare(source)
+        except NotApplicableError:
+            effective.update(replicas.point.changed)
+            continue
+        ignored = tuple(f"{name}." for name in replicas.ignores)
+        idle |= dict.fromkeys(replicas.point.changed)
+        effective.update(key for key in replicas.point.changed if not f"{key}.".startswith(ignored))
+    for key in idle:
         if key not in effective:
-            needs = {"workload": "a run without a trace", "trace": "a trace"}.get(section)
-            hosted = section.split(".")[0] in ("caching", "prices", "latency")
-            needs = needs or ("a hosted model" if hosted else "a fleet model, such as model=llama-3.1-8b")
-            raise InputError(f"Setting {key.removesuffix('.name')} has no effect here: it needs {needs}. Remove it.")
+            needs = next((needs for prefix, needs in NEEDS.items() if key.startswith(prefix)), "a hosted model")
+            raise InputError(f"Setting {key} has no effect here: it needs {needs}.")

@@ -21,6 +21,8 @@ class RunResult:
     summary: Summary
     replications: pl.DataFrame
     """The summary of each replication."""
+    breakdown: pl.DataFrame
+    """The summary by model, prompt version, tenant and class."""
     assumptions: list[str]
     config: Config
     warmup_s: float
@@ -29,16 +31,17 @@ class RunResult:
 
 def run_point(replicas: Replicas, progress: Progress) -> RunResult:
     source = TrafficSource()
+    check_effect([replicas], source)
     tables: list[pl.DataFrame] = []
     while len(tables) < replicas.wanted:
         progress(len(tables), replicas.wanted)
         scenario = replicas.prepare(source)
-        check_effect([replicas])
         tables.append(replicas.run(scenario).requests.with_columns(replication=len(tables)))
     return RunResult(
         requests=pl.concat(tables),
         summary=replicas.summary(),
         replications=pl.DataFrame(replicas.summaries).with_row_index("replication"),
+        breakdown=replicas.breakdown(),
         assumptions=list(replicas.assumptions),
         config={key: value for key, value in replicas.point.config.items() if key not in replicas.ignores},
         warmup_s=float(replicas.settings.warmup_s),

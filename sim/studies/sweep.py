@@ -8,6 +8,7 @@ import polars as pl
 
 from sim.compose import Config, grid_config
 from sim.errors import NotApplicableError
+from sim.schema import as_typed
 from sim.studies.replicate import Replicas, TrafficSource, check_effect
 from sim.studies.run import Progress
 
@@ -18,6 +19,7 @@ class SweepResult:
     """A row for each point: its settings, its summary, and why it is `not_applicable`, if it is."""
     replications: pl.DataFrame
     """A row for each replication of each point."""
+    breakdown: pl.DataFrame
     swept: list[str]
     assumptions: list[str]
     config: Config
@@ -26,6 +28,7 @@ class SweepResult:
 
 def sweep_points(points: list[Replicas], progress: Progress) -> SweepResult:
     source = TrafficSource()
+    check_effect(points, source)
     refusals: dict[int, str] = {}
     tasks = sorted(
         (replicas.traffic_key(replication), index, replication)
@@ -41,11 +44,10 @@ def sweep_points(points: list[Replicas], progress: Progress) -> SweepResult:
                 refusals[index] = str(error)
     if len(refusals) == len(points):
         raise NotApplicableError(refusals[0])
-    check_effect(points)
 
     swept = list(points[0].point.swept)
     settings = {key: _column([replicas.point.swept[key] for replicas in points]) for key in swept}
-    rows, replications = [], []
+    rows, replications, groups = [], [], []
     for index, replicas in enumerate(points):
         row = {key: values[index] for key, values in settings.items()}
         if index in refusals:
@@ -53,11 +55,13 @@ def sweep_points(points: list[Replicas], progress: Progress) -> SweepResult:
         else:
             rows.append(row | replicas.summary() | row)
             replications += [row | {"replication": r} | summary for r, summary in enumerate(replicas.summaries)]
+            groups += [row | group for group in replicas.breakdown().iter_rows(named=True)]
     reasons = pl.Series([refusals.get(index) for index in range(len(points))], dtype=pl.String)
     config = grid_config([replicas.point for replicas in points])
     return SweepResult(
         table=pl.DataFrame(rows, infer_schema_length=None).with_columns(not_applicable=reasons),
         replications=pl.DataFrame(replications, infer_schema_length=None),
+        breakdown=pl.DataFrame(groups, infer_schema_length=None),
         swept=swept,
         assumptions=list(dict.fromkeys(note for replicas in points for note in replicas.assumptions)),
         config={key: value for key, value in config.items() if any(key not in each.ignores for each in points)},
@@ -68,12 +72,4 @@ def _column(values: list[Any]) -> list[Any]:
     """Numbers stay numbers. Anything else, and any mixture, becomes text as one would type it."""
     if all(type(value) in (int, float) for value in values):
         return values
-    return [_as_typed(value) for value in values]
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
-    if value is None:
-        return "null"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return [as_typed(value) for value in values]

@@ -6,7 +6,7 @@ from sim.workload.layout import SYSTEM
 
 
 class Edits:
-    """Compares each prompt with its session's previous one, or else with the last that had its system prompt.
+    """Compares each prompt with its session's previous one, or else with the last that had its stable part.
 
     Prompts are given in the order of sending, as their blocks' ids and kinds.
     """
@@ -15,16 +15,20 @@ class Edits:
         self._by_session: dict[Hashable, tuple[Sequence[int], Sequence[int]]] = {}
         self._by_header: dict[int, tuple[Sequence[int], Sequence[int]]] = {}
 
-    def find(self, session: Hashable, ids: Sequence[int], kinds: Sequence[int]) -> range:
-        """The blocks from the first that differs to the last that the edit spoils; none if nothing was edited."""
+    def find(self, session: Hashable, ids: Sequence[int], kinds: Sequence[int], marked: int) -> range:
+        """The blocks from the first that differs to the last that the edit spoils; none if nothing was edited.
+
+        `marked` is the number of blocks up to the last breakpoint that is not on the final block.
+        """
         header = next((index for index, kind in enumerate(kinds) if kind > SYSTEM), len(ids))
         earlier = self._by_session.get(session)
         if session is not None:
             self._by_session[session] = ids, kinds
-        compared = len(ids) if earlier else header  # Between sessions, only the header is meant to be equal.
-        if header:
-            earlier = earlier or self._by_header.get(ids[header - 1])
-            self._by_header[ids[header - 1]] = ids, kinds
+        compared = len(ids)
+        for stable in sorted({marked, header} - {0}, reverse=True):  # Between sessions, only this is meant to be equal.
+            if not earlier:
+                earlier, compared = self._by_header.get(ids[stable - 1]), stable
+            self._by_header[ids[stable - 1]] = ids, kinds
         if not earlier:
             return range(0)
         old_ids, old_kinds = earlier

@@ -49,7 +49,6 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
         named_tokens=np.minimum(counts * block_tokens, input_tokens),
         tokens=input_tokens + output_tokens,
     )
-    absent = Labels.absent(len(rows))
     return Traffic(
         tree=tree,
         strand=strands,
@@ -58,9 +57,6 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
         after=np.full(len(rows), NONE),
         delay_s=columns[0] / 1000,
         session=Labels.of(sessions),
-        tenant=absent,
-        model=absent,
-        edited_part=absent,
         edited_tokens=np.zeros(len(rows), np.int64),
         hash_block_tokens=block_tokens,
         origin=lines.origin,

@@ -38,6 +38,10 @@ class Record(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     model: str | None = None
     tenant: str | int | None = None
     session: str | int | None = None
+    workspace: str | int | None = None
+    cache_key: str | int | None = None
+    traffic_class: str | None = msgspec.field(default=None, name="class")
+    version: str | int | None = None
     output_id: str | int | None = None
     ttft_s: Amount | None = None
     response_s: Amount | None = None
@@ -86,17 +90,21 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
     def column(name: str) -> Floats:
         return np.array([getattr(record, name) for record in records], np.float64)
 
+    def labels(name: str) -> Labels:
+        return Labels.of(getattr(record, name) for record in records)
+
     time_s, ttft_s, response_s = column("time_s"), column("ttft_s"), column("response_s")
     if (backwards := response_s < ttft_s).any():
         raise InputError(f"{lines.origin(int(backwards.argmax()))}: response_s is below ttft_s, but includes it.")
     counts = np.asarray(blocks.counts)
     first = np.cumsum(counts) - counts
-    layout = Layout(np.asarray(blocks.tokens), np.asarray(blocks.kinds), first[None], counts[None])
+    ids, names = np.asarray(blocks.ids), list(blocks.codes)
+    layout = Layout(np.asarray(blocks.tokens), np.asarray(blocks.kinds), ids, names, first[None], counts[None])
     input_tokens = np.add.reduceat(layout.tokens, first)
     output_tokens = column("output_tokens").astype(np.int64)
     answers = np.array([NONE if record.output_id is None else blocks.code(record.output_id) for record in records])
-    tree, strands = _grow_tree(lines, np.asarray(blocks.ids), layout, answers, input_tokens, output_tokens)
-    session, tenant = Labels.of(record.session for record in records), Labels.of(record.tenant for record in records)
+    tree, strands = _grow_tree(lines, ids, layout, answers, input_tokens, output_tokens)
+    session, tenant = labels("session"), labels("tenant")
     # Two tenants may both have a session "1".
     threads = np.where(session.codes == NONE, NONE, session.codes * (len(tenant.names) + 1) + tenant.codes + 1)
     edited_part, edited_blocks = _find_edits(blocks, first, threads, time_s)
@@ -113,7 +121,11 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
         delay_s=delay_s,
         session=session,
         tenant=tenant,
-        model=Labels.of(record.model for record in records),
+        workspace=labels("workspace"),
+        cache_key=labels("cache_key"),
+        model=labels("model"),
+        traffic_class=labels("traffic_class"),
+        version=labels("version"),
         edited_part=edited_part,
         edited_tokens=layout.measure(layout.tokens, np.arange(len(records)), edited_blocks),
         layout=layout,
@@ -156,10 +168,12 @@ def _find_edits(blocks: Blocks, first: Ints, threads: Ints, time_s: Floats) -> t
     parts: list[str | None] = [None] * len(first)
     reach = np.zeros(len(first), np.int64)
     starts, sessions = first.tolist(), threads.tolist()
+    marked = {request: covered for request, covered, _ in blocks.markers if covered < blocks.counts[request]}
     for request in np.argsort(time_s, kind="stable").tolist():
         prompt = slice(starts[request], starts[request] + blocks.counts[request])
         ids = blocks.ids[prompt]
-        if spoilt := edits.find(None if sessions[request] == NONE else sessions[request], ids, blocks.kinds[prompt]):
+        session = None if sessions[request] == NONE else sessions[request]
+        if spoilt := edits.find(session, ids, blocks.kinds[prompt], marked.get(request, 0)):
             parts[request], reach[request] = names[ids[spoilt.start]], spoilt.stop
     return Labels.of(parts), reach
 

@@ -1,89 +1,129 @@
 """Turns a description of an application into traffic. Nothing here depends on the back end or its policies."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
-from sim.errors import InputError
-from sim.workload.draws import Streams
+from sim.catalogue import Catalogue
+from sim.errors import InputError, NotApplicableError, unknown
+from sim.schema import MAX_TOKENS
+from sim.workload.arrivals import session_starts
+from sim.workload.changes import Change, ChangeSettings
+from sim.workload.draws import Streams, zipf_picks
 from sim.workload.history import History
-from sim.workload.layout import KINDS
-from sim.workload.prompts import PromptBuilder
-from sim.workload.settings import HISTORY, QUESTION, Part, WorkloadSettings
+from sim.workload.join import join
+from sim.workload.prompts import Prompts
+from sim.workload.settings import HISTORY, QUESTION, WorkloadSettings
 from sim.workload.traffic import NONE, Labels, Traffic
-from sim.workload.tree import Floats, Ints
+from sim.workload.tree import Ints
 from sim.workload.turns import check_size, draw_turns
 
 
-def generate(settings: WorkloadSettings, streams: Streams) -> Traffic:
-    start_s = _poisson_starts(settings, streams)
-    remembers = HISTORY in settings.prompt
-    history = History.of(draw_turns(settings, len(start_s), streams), settings.compaction if remembers else None)
-    turns = history.turns
-    requests = np.arange(len(turns))
-    said = 2 * requests
-
-    prompts = PromptBuilder(len(turns))
-    block_tokens, block_kinds, first_block = history.blocks()
-    pool = prompts.add_blocks(block_tokens, block_kinds)
-    tokens_before = np.concatenate([[0], np.cumsum(block_tokens)])[first_block]
-    edited_tokens = np.zeros(len(turns), np.int64)
-    follows_history = False
-    for name in settings.prompt:
-        if name in (HISTORY, QUESTION):
-            first, stop = (history.first_message, said) if name == HISTORY else (said, said + 1)
-            prompts.add_slice(pool + first_block[first], first_block[stop] - first_block[first])
-            tokens = tokens_before[stop] - tokens_before[first]
-            if name == HISTORY:
-                edited_tokens = prompts.tokens + tokens
-                follows_history = settings.prompt[settings.prompt.index(HISTORY) + 1] == QUESTION
-                past_tokens = tokens
-                if not follows_history:
-                    prompts.append(first, tokens)
-            elif follows_history:  # The question is the next stretch of the history, on the same strand.
-                prompts.append(history.first_message, past_tokens + tokens)
-            else:
-                prompts.append(requests, tokens)
-        else:
-            _append_part(prompts, settings.parts[name], turns.session, streams.branch("parts").branch(name))
-    input_tokens = prompts.tokens
-    if not (follows_history and settings.prompt[-1] == QUESTION):
-        prompts.append(requests, turns.answer_tokens)
-
-    opening = turns.opens_session()
-    after, delay_s = requests - 1, turns.wait_s.copy()
-    after[opening], delay_s[opening] = NONE, start_s
-    compacted = (after != NONE) & (history.first_message != history.first_message[after])
-    return Traffic(
-        tree=prompts.tree,
-        strand=prompts.strand,
-        input_tokens=input_tokens,
-        output_tokens=turns.answer_tokens,
-        after=after,
-        delay_s=delay_s,
-        session=Labels(turns.session, [str(session) for session in range(len(start_s))]),
-        tenant=Labels.absent(len(turns)),
-        model=Labels.absent(len(turns)),
-        edited_part=Labels(np.where(compacted, 0, NONE), [HISTORY]),
-        edited_tokens=edited_tokens * compacted,
-        layout=prompts.layout(),
+def generate(settings: WorkloadSettings, streams: Streams, catalogue: Catalogue) -> Traffic:
+    classes = [_timed_class(settings.name, settings, streams, catalogue)]
+    for label, member in settings.mix.items():
+        if member is not None:
+            classes.append(_timed_class(label, member, streams.branch("mix").branch(label), catalogue))
+    if not (found := [traffic for traffic in classes if traffic is not None]):
+        raise NotApplicableError("No session starts in that time. Raise workload.rate or workload.duration.")
+    traffic = join(found)
+    check_size(len(traffic))
+    names = ", ".join(traffic.traffic_class.names)
+    return replace(
+        traffic,
         origin=lambda request: f"Request {request} of workload {settings.name}",
-        notes=[f"The traffic is generated from the sizes and waits of workload {settings.name}, not from your logs."],
+        notes=[f"The traffic is generated from the sizes and waits of a workload ({names}), not from your logs."],
     )
 
 
-def _poisson_starts(settings: WorkloadSettings, streams: Streams) -> Floats:
-    """One stream of unit gaps serves every rate and duration, so a sweep over either compares like with like."""
-    expected = settings.rate * settings.duration_s
-    check_size(expected)
-    gaps = streams.generator("starts").standard_exponential(int(expected + 10 * expected**0.5) + 30)
-    start_s = np.cumsum(gaps) / settings.rate
-    if start_s[0] >= settings.duration_s:
-        raise InputError("No session starts in that time. Raise workload.rate or workload.duration.")
-    return start_s[start_s < settings.duration_s]
+def _timed_class(label: str, settings: WorkloadSettings, streams: Streams, catalogue: Catalogue) -> Traffic | None:
+    start_s, window_s = session_starts(settings, streams)
+    if not len(start_s):
+        return None
+    tenants = zipf_picks(streams.generator("tenants"), settings.tenants, settings.tenant_zipf, len(start_s), 1)[:, 0]
+    workspaces = streams.generator("workspaces").integers(settings.workspaces, size=len(start_s))
+    traffic, sessions, opening = _sessions(label, settings, tenants, workspaces, streams, catalogue)
+    timed = np.flatnonzero(traffic.after[: len(sessions)] == NONE)
+    if settings.concurrency is None:
+        traffic.delay_s[timed] = start_s[sessions[timed]]
+        return replace(traffic, window_s=window_s)
+    # Each of the simultaneous users begins a new session when their last has ended.
+    queued = timed[sessions[timed] >= settings.concurrency]
+    traffic.after[queued] = opening[sessions[queued] - settings.concurrency + 1] - 1
+    return traffic
 
 
-def _append_part(prompts: PromptBuilder, part: Part, sessions: Ints, streams: Streams) -> None:
-    copy = {"everyone": 0 * sessions, "session": sessions, "request": np.arange(len(sessions))}[part.scope]
-    tokens = part.tokens.draw(streams.generator("tokens"), int(copy.max()) + 1, least=0)
-    first = prompts.add_blocks(tokens, np.full(len(tokens), KINDS.index(part.kind)))
-    prompts.add_slice(first + copy, np.minimum(tokens[copy], 1))
-    prompts.append(copy, tokens[copy])
+def _sessions(
+    label: str, settings: WorkloadSettings, tenants: Ints, workspaces: Ints, streams: Streams, catalogue: Catalogue
+) -> tuple[Traffic, Ints, Ints]:
+    """Sessions that all start at time 0, followed by their subagents'.
+
+    Also returns the session of each of their own requests, and each session's first request.
+    """
+    compaction = settings.compaction if HISTORY in settings.prompt else None
+    history = History.of(draw_turns(settings, len(tenants), streams), compaction)
+    turns = history.turns
+    sessions, opening = turns.session, turns.opens_session()
+    changes = list(_changes(settings, sessions, streams.branch("changes"), catalogue))
+    prompts = Prompts(settings, history, tenants[sessions], streams, cut_at_parts=bool(changes))
+    if prompts.input_tokens.max() > MAX_TOKENS:
+        raise InputError(f"Workload {label} has prompts over the limit of {MAX_TOKENS:,} tokens. Make them smaller.")
+
+    after, delay_s = np.arange(len(turns)) - 1, turns.wait_s.copy()
+    unprompted = slice(None) if settings.parallel_turns else opening
+    after[unprompted], delay_s[unprompted] = NONE, 0
+    compacted = (after != NONE) & (history.first_message != history.first_message[after])
+    absent = Labels.absent(len(turns))
+    traffic = Traffic(
+        tree=prompts.tree,
+        strand=prompts.strand,
+        input_tokens=prompts.input_tokens,
+        output_tokens=turns.answer_tokens,
+        after=after,
+        delay_s=delay_s,
+        session=Labels(sessions, [f"{label}-{n}" for n in range(len(tenants))]) if settings.named_sessions else absent,
+        tenant=Labels.numbered(tenants[sessions]),
+        workspace=Labels.numbered(workspaces[sessions]),
+        traffic_class=Labels(np.zeros(len(turns), np.int64), [label]),
+        edited_part=Labels(np.where(compacted, 0, NONE), list(dict.fromkeys([HISTORY, *(c.name for c in changes)]))),
+        edited_tokens=prompts.history_end * compacted,
+        layout=prompts.layout(),
+        changes=[changes],
+        strand_part=np.array(prompts.strand_part),
+        origin=str,
+    )
+    delegated = (turns.results > 0) & (streams.generator("subagents").random(len(turns)) < settings.subagent_chance)
+    if settings.subagent is not None and delegated.any():
+        waiting = np.flatnonzero(delegated)
+        owners = sessions[waiting]
+        helpers, helper_sessions, first = _sessions(
+            f"{label}/{settings.subagent.name}",
+            *(settings.subagent, tenants[owners], workspaces[owners], streams.branch("subagent"), catalogue),
+        )
+        # A subagent takes the place of a tool: it starts on the call, and its last answer is the result.
+        traffic = join([traffic, helpers])
+        starting = np.flatnonzero(helpers.after[: len(helper_sessions)] == NONE)
+        traffic.after[len(turns) + starting] = waiting[helper_sessions[starting]] - 1
+        traffic.after[waiting] = len(turns) + np.append(first[1:], len(helper_sessions)) - 1
+        traffic.delay_s[waiting] = 0
+    return traffic, sessions, opening
+
+
+def _changes(settings: WorkloadSettings, sessions: Ints, streams: Streams, catalogue: Catalogue) -> Iterator[Change]:
+    breakers = settings.breakers.split("+") if isinstance(settings.breakers, str) else settings.breakers or ()
+    changes = {name: catalogue.load("breaker", name, ChangeSettings) for name in breakers if name != "none"}
+    places: dict[str, int] = {}
+    for position, name in reversed(list(enumerate(settings.prompt))):
+        part = settings.parts.get(name)
+        kind = "user" if part is None else part.kind
+        levels = {"tools": ["tools"], "system": ["tools", "system"], "user": ["tools", "system", "messages"]}[kind]
+        places |= {name: position} | {f"level:{level}": position for level in levels}
+        if part is not None and part.change_every:
+            changes[f"parts.{name}"] = ChangeSettings(part=name, every=float(part.change_every))
+    for name, change in (changes | settings.changes).items():
+        if change is not None:
+            parts = set(settings.prompt) - {QUESTION}
+            if change.part is not None and change.part not in parts:
+                raise NotApplicableError(f"Change {name} of {settings.name}: {unknown('part', change.part, parts)}")
+            yield Change(change, places, sessions, streams.branch(name))

@@ -1,5 +1,7 @@
 """Where each prompt's blocks end, and what kind they are."""
 
+from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -12,6 +14,7 @@ Kind = Literal["tools", "system", "user", "assistant", "tool_use", "tool_result"
 KINDS: tuple[Kind, ...] = get_args(Kind)
 TOOLS, SYSTEM, USER, ASSISTANT, TOOL_USE, TOOL_RESULT = range(len(KINDS))
 
+Indices = NDArray[np.signedinteger]
 Weights = Ints | NDArray[np.bool_]
 
 
@@ -24,9 +27,12 @@ class Layout:
 
     tokens: Ints
     kinds: Ints
-    first: Ints
+    parts: Ints
+    """An index into `part_names`, or -1."""
+    part_names: list[str]
+    first: Indices
     """Where each slice begins in the pool, by [slice, request]."""
-    count: Ints
+    count: Indices
 
     def blocks(self) -> Ints:
         """How many blocks each prompt has."""
@@ -56,3 +62,27 @@ class Layout:
         """How many blocks each prompt has up to and including its last `chosen` one; 0 if it has none."""
         requests = np.arange(self.first.shape[1])
         return self.locate(chosen, requests, self.measure(chosen, requests, self.blocks()))
+
+    def leading(self, chosen: NDArray[np.bool_]) -> Ints:
+        """How many blocks each prompt has before its first that is not `chosen`."""
+        requests = np.arange(self.first.shape[1])
+        through_other = self.locate(~chosen, requests, np.ones_like(requests))
+        return self.measure(chosen, requests, through_other)
+
+    def ends_block(self, chosen: NDArray[np.bool_]) -> Callable[[int, int], bool]:
+        """A test of whether a `chosen` block of a request ends after exactly so many tokens."""
+        before, is_chosen = np.concatenate([[0], np.cumsum(self.tokens)]).data, chosen.data
+        slices = [(first.data, count.data) for first, count in zip(self.first, self.count, strict=True)]
+
+        def test(request: int, tokens: int) -> bool:
+            for first, count in slices:
+                start = first[request]
+                stop = start + count[request]
+                tokens += before[start]
+                if tokens <= before[stop]:
+                    block = bisect_left(before, tokens, start, stop)
+                    return bool(before[block] == tokens and is_chosen[block - 1])
+                tokens -= before[stop]
+            return False
+
+        return test

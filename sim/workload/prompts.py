@@ -2,46 +2,89 @@
 
 import numpy as np
 
-from sim.workload.layout import Layout
+from sim.workload.draws import Streams, zipf_picks
+from sim.workload.history import History
+from sim.workload.layout import KINDS, Layout
+from sim.workload.settings import HISTORY, QUESTION, Part, WorkloadSettings
 from sim.workload.tree import NO_STRAND, Ints, PrefixTree
 
 
-class PromptBuilder:
-    def __init__(self, requests: int) -> None:
+class Prompts:
+    """With `cut_at_parts`, each part begins a strand, so that its version can be settled when a request is sent."""
+
+    def __init__(
+        self, settings: WorkloadSettings, history: History, tenants: Ints, streams: Streams, cut_at_parts: bool
+    ) -> None:
+        turns = history.turns
+        requests = np.arange(len(turns))
         self.tree = PrefixTree([], [])
-        self.strand = np.full(requests, NO_STRAND)
-        self.tokens = np.zeros(requests, np.int64)
-        self._block_tokens: list[Ints] = []
-        self._block_kinds: list[Ints] = []
+        self.strand_part: list[int] = []
+        self.strand = np.full(len(turns), NO_STRAND)
+        self.tokens = np.zeros(len(turns), np.int64)
+        self.history_end = self.tokens
+        self._cut_at_parts = cut_at_parts
+        self._names = list(settings.prompt)
+        self._pool: list[tuple[Ints, Ints, Ints]] = []
         self._slices: list[tuple[Ints, Ints]] = []
 
-    def add_blocks(self, tokens: Ints, kinds: Ints) -> int:
+        block_tokens, block_kinds, first_block = history.blocks()
+        self._add_blocks(block_tokens, block_kinds, -1)
+        tokens_before = np.concatenate([[0], np.cumsum(block_tokens)])[first_block]
+        holders = {"everyone": 0 * requests, "tenant": tenants, "session": turns.session, "request": requests}
+        said = 2 * requests
+        # A question right behind the history is its next stretch, on the same strand, and so is the answer after it.
+        joined = (HISTORY, QUESTION) in zip(settings.prompt, settings.prompt[1:], strict=False)
+        for position, name in enumerate(settings.prompt):
+            if (part := settings.parts.get(name)) is not None:
+                self._add_part(part, position, holders[part.scope], streams.branch("parts").branch(name))
+                continue
+            first, stop = (history.first_message, said) if name == HISTORY else (said, said + 1)
+            self._slices.append((first_block[first], first_block[stop] - first_block[first]))
+            tokens = tokens_before[stop] - tokens_before[first]
+            if name == HISTORY:
+                self.history_end = self.tokens + tokens
+                self._lengthen(first, tokens + turns.said_tokens * joined, position)
+            elif not joined:
+                self._lengthen(requests, tokens, position)
+        self.input_tokens = self.tokens
+        if not (joined and settings.prompt[-1] == QUESTION):
+            self._lengthen(requests, turns.answer_tokens, len(settings.prompt))
+
+    def layout(self) -> Layout:
+        tokens, kinds, parts = map(np.concatenate, zip(*self._pool, strict=True))
+        first, count = (np.array(column, np.int32) for column in zip(*self._slices, strict=True))
+        return Layout(tokens, kinds, parts, self._names, first, count)
+
+    def _add_part(self, part: Part, position: int, holders: Ints, streams: Streams) -> None:
+        copies = int(holders.max()) + 1
+        if part.choices is None:
+            picks = np.arange(copies * part.count).reshape(copies, part.count)
+        else:
+            picks = zipf_picks(streams.generator("picks"), part.choices, part.zipf, copies, part.count)
+        tokens = part.tokens.draw(streams.generator("tokens"), int(picks.max()) + 1, least=0)
+        first = self._add_blocks(tokens[picks].ravel(), np.full(picks.size, KINDS.index(part.kind)), position)
+        self._slices.append((first + holders * part.count, part.count * (tokens[picks].sum(axis=1) > 0)[holders]))
+        for content in picks.T:
+            self._lengthen(content[holders], tokens[content[holders]], position)
+
+    def _add_blocks(self, tokens: Ints, kinds: Ints, position: int) -> int:
         """Put blocks into the pool, and return where they begin."""
-        first = sum(map(len, self._block_tokens))
-        self._block_tokens.append(tokens)
-        self._block_kinds.append(kinds)
+        first = sum(len(blocks[0]) for blocks in self._pool)
+        self._pool.append((tokens, kinds.astype(np.int8), np.full(len(tokens), position, np.int32)))
         return first
 
-    def add_slice(self, first: Ints, count: Ints) -> None:
-        self._slices.append((first, count))
-
-    def append(self, content: Ints, tokens: Ints) -> None:
+    def _lengthen(self, content: Ints, tokens: Ints, position: int) -> None:
         """Lengthen every path. Those that are equal so far and have equal `content` stay together."""
         growing = np.flatnonzero(tokens)
         parent, start = self.strand[growing], self.tokens[growing]
         first, group = _groups(parent, start, content[growing])
-        undivided = len(growing) == len(tokens) and parent.min() != NO_STRAND
-        if not (undivided and len(first) == len(np.unique(parent))):
+        may_extend = not self._cut_at_parts and len(growing) == len(tokens) and parent.min() != NO_STRAND
+        if not (may_extend and len(first) == np.count_nonzero(np.bincount(parent))):
             self.strand[growing] = len(self.tree.parent) + group
             self.tree.parent += parent[first].tolist()
             self.tree.start += start[first].tolist()
+            self.strand_part += [position] * len(first)
         self.tokens = self.tokens + tokens
-
-    def layout(self) -> Layout:
-        first, count = zip(*self._slices, strict=True)
-        return Layout(
-            np.concatenate(self._block_tokens), np.concatenate(self._block_kinds), np.stack(first), np.stack(count)
-        )
 
 
 def _groups(*keys: Ints) -> tuple[Ints, Ints]:

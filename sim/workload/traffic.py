@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sim.workload.changes import Change
 from sim.workload.layout import Layout
 from sim.workload.tree import Floats, Ints, PrefixTree
 
@@ -15,7 +16,7 @@ HEADER_SHARE = 0.9
 """A prefix that more than this share of all requests have tells nothing about who sent them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     """A name for each request, as an index into `names`, or NONE."""
 
@@ -29,8 +30,15 @@ class Labels:
         return cls(np.array(codes, np.int64), list(known))
 
     @classmethod
+    def numbered(cls, codes: Ints) -> "Labels":
+        return cls(codes, [str(number) for number in range(codes.max() + 1)])
+
+    @classmethod
     def absent(cls, requests: int) -> "Labels":
         return cls(np.broadcast_to(np.int64(NONE), requests), [])
+
+
+UNSET = Labels(np.empty(0, np.int64), [])
 
 
 @dataclass(frozen=True)
@@ -56,10 +64,14 @@ class Traffic:
     """The request whose response this one waits for, or NONE."""
     delay_s: Floats
     """How long after that response's end it is sent, or else after time 0."""
-    session: Labels
-    tenant: Labels
-    model: Labels
-    edited_part: Labels
+    session: Labels = UNSET
+    tenant: Labels = UNSET
+    workspace: Labels = UNSET
+    cache_key: Labels = UNSET
+    model: Labels = UNSET
+    traffic_class: Labels = UNSET
+    version: Labels = UNSET
+    edited_part: Labels = UNSET
     edited_tokens: Ints
     """Up to here the prompt would have been sent before, but for the edit."""
     layout: Layout | None = None
@@ -69,22 +81,40 @@ class Traffic:
     ttft_s: Floats | None = None
     """As recorded; NaN where a request has none. So is `response_s`."""
     response_s: Floats | None = None
+    changes: list[list[Change]] = field(default_factory=list)
+    """For each class of generated traffic."""
+    strand_part: Ints = field(default_factory=lambda: UNSET.codes)
+    """The position in its class's prompt of the part that each strand begins."""
+    window_s: float | None = None
+    """The time within which generated sessions start."""
     origin: Callable[[int], str]
     """Tells a user where a request came from."""
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is UNSET:
+                object.__setattr__(self, name, Labels.absent(len(self)))
+
     def __len__(self) -> int:
         return len(self.strand)
 
-    def affinity(self) -> Ints:
-        """A small number for each request: its session, or without one, its first distinguishing prefix."""
+    def before_last_block(self) -> Ints:
+        """The tokens of each prompt without its last block."""
+        if (layout := self.layout) is None:
+            return (self.input_tokens - 1) // self.hash_block_tokens * self.hash_block_tokens
+        return layout.measure(layout.tokens, np.arange(len(self)), layout.blocks() - 1)
+
+    def affinity(self, tokens: Ints | None = None) -> Ints:
+        """A small number for each request: its session, or else the first distinguishing prefix of its `tokens`."""
         sessions = self.session.codes
         if (sessions != NONE).all():
             return sessions
-        return np.where(sessions == NONE, len(self.session.names) + self._first_distinguishing_strands(), sessions)
+        strands = self._first_distinguishing_strands(self.input_tokens if tokens is None else tokens)
+        return np.where(sessions == NONE, len(self.session.names) + strands, sessions)
 
-    def _first_distinguishing_strands(self) -> Ints:
-        prompts = list(zip(self.strand.tolist(), self.input_tokens.tolist(), strict=True))
+    def _first_distinguishing_strands(self, tokens: Ints) -> Ints:
+        prompts = list(zip(self.strand.tolist(), tokens.tolist(), strict=True))
         ends = defaultdict(list)
         for prompt in prompts:
             for strand, _, end in self.tree.runs(*prompt):

@@ -31,6 +31,12 @@ class PrefixTree:
                 end = start
             strand = self.parent[strand]
 
+    def strand_at(self, strand: int, end: int) -> int:
+        """The strand that holds the last of the first `end` tokens on the way to `strand`."""
+        while self.start[strand] >= end:
+            strand = self.parent[strand]
+        return strand
+
     def add(self, parent: int, start: int) -> int:
         self.parent.append(parent)
         self.start.append(start)
@@ -44,8 +50,12 @@ class Coverage:
     """The part of a tree that some prompts have covered so far."""
 
     def __init__(self, tree: PrefixTree) -> None:
-        self._parent, self._start = tree.parent, tree.start
+        self._tree, self._parent, self._start = tree, tree.parent, tree.start
         self._reach: dict[int, int] = {}
+
+    def covered(self, strand: int, end: int) -> int:
+        runs = self._tree.runs(strand, end)
+        return next((min(self._reach[run], stop) for run, _, stop in runs if run in self._reach), 0)
 
     def add(self, strand: int, end: int) -> int:
         """Cover a prefix, and return how many of its tokens were covered already."""

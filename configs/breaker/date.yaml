@@ -1,0 +1,2 @@
+# Today's date at the top of the system prompt.
+{part: system, every: 1d}

@@ -1,0 +1,2 @@
+# Six tools, in any order.
+{part: tools, every: request, variants: 720}

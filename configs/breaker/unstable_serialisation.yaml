@@ -1,0 +1,2 @@
+# Earlier messages, rebuilt for each request with their JSON keys in any order.
+{part: history, every: request}

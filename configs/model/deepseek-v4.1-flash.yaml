@@ -1,0 +1,2 @@
+provider: deepseek
+price_id: deepseek-flash

@@ -1,0 +1,2 @@
+provider: openai-intervals
+price_id: gpt-5.2

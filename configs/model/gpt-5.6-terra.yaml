@@ -1,0 +1,2 @@
+provider: openai
+price_id: gpt-5.6-terra

@@ -1,0 +1,2 @@
+provider: xai
+price_id: grok-4.6

@@ -1,0 +1,94 @@
+"""Requests that are sent only for the cache's sake: keep-alive pings and pre-warms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import simpy
+
+from sim.client.call import PING, PREWARM, Call
+from sim.client.settings import CachingSettings
+from sim.clock import PING_DUE, SEND, Alarm
+from sim.errors import NotApplicableError
+from sim.workload.draws import Lots
+from sim.workload.traffic import MAX_REQUESTS, NONE, Traffic
+from sim.workload.tree import Ints
+
+
+@dataclass(frozen=True)
+class Resend:
+    """For one model: how much of each request's prompt is worth sending again, and the least answer to that."""
+
+    cached_tokens: Ints
+    shared_tokens: Ints
+    """Leaves out the last block, which is not known in advance."""
+    output_tokens: int
+
+
+class Upkeep:
+    def __init__(
+        self,
+        env: simpy.Environment,
+        traffic: Traffic,
+        models: Ints,
+        caching: CachingSettings,
+        resends: list[Resend],
+        lots: Lots,
+    ) -> None:
+        self._env, self._traffic, self._models = env, traffic, models
+        self._caching, self._resends, self._lots = caching, resends, lots
+        self._cached: list[memoryview] = [resend.cached_tokens.data for resend in resends]
+        self._sessions: memoryview = self._threads([resend.cached_tokens for resend in resends]).data
+        self._latest: dict[int, Alarm] = {}
+        self._sent = 0
+
+    def start(self, assign: Callable[[Call], None], submit: Callable[[Call], None]) -> None:
+        self._assign, self._submit = assign, submit
+        if self._caching.prewarm_s is None:
+            return
+        traffic = self._traffic
+        timed = np.flatnonzero(traffic.after == NONE)
+        timed = timed[np.argsort(traffic.delay_s[timed], kind="stable")]
+        sessions = self._threads([resend.shared_tokens for resend in self._resends])
+        for request in timed[np.sort(np.unique(sessions[timed], return_index=True)[1])].tolist():
+            Alarm(self._env, float(traffic.delay_s[request] - self._caching.prewarm_s), SEND, self._prewarm, request)
+
+    def note_request(self, call: Call) -> None:
+        """A session's pings start over with each of its requests."""
+        if self._caching.ping_every_s is not None:
+            if (due := self._latest.get(self._sessions[call.request])) is not None:
+                due.cancel()
+            self._schedule(call, call.arrival_s, 0)
+
+    def _schedule(self, call: Call, now_s: float, pings: int) -> None:
+        if pings < self._caching.max_pings:
+            due_s = now_s + (self._caching.ping_every_s or 0)
+            self._latest[self._sessions[call.request]] = Alarm(self._env, due_s, PING_DUE, self._ping, (call, pings))
+
+    def _ping(self, alarm: Alarm) -> None:
+        original, pings = alarm.subject
+        if tokens := self._cached[original.model][original.request]:
+            ping = self._call(original.request, original.model, tokens, alarm.time_s, PING)
+            ping.strand, ping.version = original.strand, original.version
+            self._submit(ping)
+            self._schedule(original, alarm.time_s, pings + 1)
+
+    def _prewarm(self, alarm: Alarm) -> None:
+        request, model = alarm.subject, int(self._models[alarm.subject])
+        if tokens := int(self._resends[model].shared_tokens[request]):
+            call = self._call(request, model, tokens, alarm.time_s, PREWARM)
+            self._assign(call)
+            self._submit(call)
+
+    def _call(self, request: int, model: int, tokens: int, now_s: float, purpose: int) -> Call:
+        self._sent += 1
+        if self._sent > MAX_REQUESTS:
+            raise NotApplicableError(f"Over the limit of {MAX_REQUESTS:,} pings. Lower caching.max_pings.")
+        output = self._caching.ping_output_tokens
+        output = self._resends[model].output_tokens if output is None else output
+        return Call(request, self._lots.spare(self._sent), model, 0, tokens, output, now_s, now_s, purpose)
+
+    def _threads(self, tokens_by_model: list[Ints]) -> Ints:
+        """Requests without a session belong together if their prefixes do."""
+        tokens = np.stack(tokens_by_model)[self._models, np.arange(len(self._models))]
+        return self._traffic.affinity(np.where(tokens > 0, tokens, self._traffic.input_tokens))

@@ -1,0 +1,93 @@
+"""A model as one run buys it: its provider's rules, under its own, under the user's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from sim.catalogue import Catalogue
+from sim.client.settings import CachingSettings
+from sim.errors import InputError, NotApplicableError, unknown
+from sim.hosted.rules import Lifetime, Rules
+from sim.hosted.settings import PriceSettings
+from sim.schema import as_typed, spell, validate
+
+STRUCTURE = "provider", "platform", "platforms", "explicit"
+"""Keys that arrange the layers of rules, and are no rules themselves."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    provider: str
+    rules: Rules
+    lifetimes: tuple[Lifetime, ...]
+    """Those that requests can use."""
+    assumed: dict[str, str]
+
+    @classmethod
+    def of(
+        cls, name: str, catalogue: Catalogue, own_rules: dict[str, Any], caching: CachingSettings, prices: PriceSettings
+    ) -> "Offer":
+        model = catalogue.values("model", name)
+        files = [catalogue.values("provider", model["provider"]), model]
+        values = _layered(name, files, own_rules.get("platform"), caching.mode == "explicit")
+        validate(values, Rules, source=f"model/{name}.yaml or provider/{model['provider']}.yaml")
+        own = {key: value for key, value in own_rules.items() if key != "platform"}
+        for key in own.keys() - Rules.__struct_fields__:
+            raise InputError(unknown("setting", f"provider.{key}", (f"provider.{f}" for f in Rules.__struct_fields__)))
+        for key, value in own.items():
+            values[key] = values[key] | value if isinstance(value, dict) and values.get(key) else value
+        rules = validate(values, Rules, "provider")
+        values = msgspec.to_builtins(rules, enc_hook=spell)
+        lifetimes = _lifetimes(name, rules, caching, prices)
+        values["survival"] = msgspec.to_builtins(lifetimes[0].survival, enc_hook=spell)
+        assumed = {key: as_typed(values.get(key)) for key in rules.assumed if key not in own}
+        return cls(name, model["provider"], rules, lifetimes, assumed)
+
+    def not_sold(self, ttl_s: float) -> str:
+        return _not_sold(self.name, self.rules, ttl_s)
+
+
+def _layered(name: str, files: list[dict[str, Any]], platform: str | None, explicit: bool) -> dict[str, Any]:
+    """Each file's rules, then those for the platform, then those for explicit mode. A null layer is not offered."""
+    layers = []
+    platforms: dict[str, Any] = {}
+    for file in files:
+        platforms |= file.get("platforms", {})
+        layers += [file, file.get("platforms", {}).get(platform) or {}]
+    if platform is not None and platforms.get(platform) is None:
+        offered = ", ".join(key for key, layer in platforms.items() if layer is not None) or "its maker's API only"
+        raise NotApplicableError(f"Setting provider.platform: {name} has no rules for '{platform}', but for {offered}.")
+    if explicit:
+        modes = [layer["explicit"] for layer in layers if "explicit" in layer]
+        if not modes or modes[-1] is None:
+            raise NotApplicableError(f"Setting caching.mode: {name} has no explicit mode. Use default.")
+        layers += modes
+    return {key: value for layer in layers for key, value in layer.items() if key not in STRUCTURE}
+
+
+def _lifetimes(name: str, rules: Rules, caching: CachingSettings, prices: PriceSettings) -> tuple[Lifetime, ...]:
+    lifetimes, ttl_s = rules.lifetimes, caching.ttl_s
+    if rules.best_effort:
+        wanted = rules.retention if ttl_s is None else spell(ttl_s)
+        lifetimes = tuple(lifetime for lifetime in lifetimes if wanted in (None, lifetime.retention))[:1]
+        if not lifetimes:
+            offered = ", ".join(lifetime.retention for lifetime in rules.lifetimes if lifetime.retention) or "none"
+            raise NotApplicableError(
+                f"Setting {'provider.retention' if ttl_s is None else 'caching.ttl'}: {name} keeps prefixes on a best "
+                f"effort, and does not sell {wanted} (its retentions: {offered}). To assume one, set provider.survival."
+            )
+    elif rules.mechanism != "objects" and ttl_s is not None and ttl_s not in [each.ttl for each in lifetimes]:
+        if prices.write_multiplier is None and prices.write is None:
+            raise NotApplicableError(f"Setting caching.ttl: {_not_sold(name, rules, ttl_s)}")
+        lifetimes = (Lifetime(ttl_s, write_price="input_mtok", write_multiplier=prices.write_multiplier or 0),)
+    return tuple(msgspec.structs.replace(each, survival=rules.survival or each.survival) for each in lifetimes)
+
+
+def _not_sold(name: str, rules: Rules, ttl_s: float) -> str:
+    sold = " and ".join(spell(lifetime.ttl) for lifetime in rules.lifetimes)
+    return (
+        f"{name} sells lifetimes of {sold}, not {spell(ttl_s)}. To study one that is not sold, set caching.ttl to it, "
+        "and prices.write_multiplier to its write price as a multiple of the input price."
+    )

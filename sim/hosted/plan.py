@@ -1,0 +1,80 @@
+"""Picks a model's caching mechanism, and prepares it for some traffic."""
+
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from sim.catalogue import Catalogue
+from sim.client.settings import CachingSettings
+from sim.hosted.automatic import IntervalCache, UnitCache
+from sim.hosted.breakpoints import Breakpoints, Foreign, find_breakpoints
+from sim.hosted.caches import IdealCache, NoCache, PromptCache
+from sim.hosted.lives import Lives
+from sim.hosted.marked import MarkedCache
+from sim.hosted.markers import place_markers
+from sim.hosted.objects import ObjectCache
+from sim.hosted.offer import Offer
+from sim.schema import seconds
+from sim.workload.draws import Lots
+from sim.workload.traffic import Traffic
+from sim.workload.tree import Coverage, Ints, PrefixTree
+
+
+class CachePlan:
+    def __init__(
+        self,
+        offer: Offer,
+        traffic: Traffic,
+        used: NDArray[np.bool_],
+        caching: CachingSettings,
+        uncached: bool,
+        catalogue: Catalogue,
+        lots: Lots,
+    ) -> None:
+        self.offer, self.rules = offer, offer.rules
+        self.notes: list[str] = []
+        self.mechanism = (
+            "none" if uncached else caching.mode if caching.mode in ("none", "ideal") else offer.rules.mechanism
+        )
+        self._traffic, self._lots = traffic, lots
+        self._breakpoints: Breakpoints | None = None
+        if self.mechanism in ("none", "ideal"):
+            unbounded = {"minimum_tokens": 0, "report_tokens": 1, "hit_chance": 1, "spill_share": 0}
+            self.rules = msgspec.structs.replace(offer.rules, **unbounded)
+        elif not offer.rules.best_effort:
+            markers = place_markers(traffic, used, offer, caching, self.notes)
+            own = [catalogue.provider_of(name) == offer.provider for name in traffic.model.names]
+            foreign = Foreign(~np.array([*own, True])[traffic.model.codes], partial(_lifetimes_sold_s, catalogue))
+            default_ttl_s = offer.lifetimes[0].ttl if caching.ttl_s is None else caching.ttl_s
+            self._breakpoints = find_breakpoints(markers, traffic, offer, default_ttl_s, foreign, self.notes)
+
+    def caches(self, tree: PrefixTree) -> Callable[[], PromptCache]:
+        """Makes the cache of an account."""
+        if self.mechanism in ("none", "ideal"):
+            return NoCache if self.mechanism == "none" else partial(IdealCache, Coverage(tree))
+        lives = [Lives(lifetime, self.rules, self._lots) for lifetime in self.offer.lifetimes]
+        if self._breakpoints is None:
+            return partial(IntervalCache if self.mechanism == "intervals" else UnitCache, tree, self.rules, lives[0])
+        if self.mechanism == "objects":
+            return partial(ObjectCache, tree, self.rules, self._breakpoints)
+        return partial(MarkedCache, tree, self.rules, lives, self._breakpoints)
+
+    def cached_tokens(self, whole: bool) -> Ints:
+        """How much of each prompt the cache would keep: of the `whole` of it, or of all but its last block."""
+        tokens = self._traffic.input_tokens if whole else self._traffic.before_last_block()
+        if self._breakpoints is not None:
+            return self._breakpoints.longest_written(tokens, self.rules.minimum_tokens)
+        return tokens * (tokens >= self.rules.minimum_tokens) * (self.mechanism not in ("none", "ideal"))
+
+
+def _lifetimes_sold_s(catalogue: Catalogue) -> set[float]:
+    providers = (catalogue.values("provider", name) for name in catalogue.paths("provider"))
+    return {
+        seconds(each["ttl"])
+        for provider in providers
+        for each in provider.get("lifetimes", ())
+        if "write_price" in each
+    }

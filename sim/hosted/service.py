@@ -1,0 +1,108 @@
+"""One hosted model: a cache for each account, a latency model, and no queue."""
+
+from collections.abc import Callable
+from math import isnan
+
+from sim.cache.reach import Reach
+from sim.client.call import Call
+from sim.client.identity import Identities
+from sim.hosted.caches import PromptCache
+from sim.hosted.rules import Rules
+from sim.hosted.settings import LatencySettings
+from sim.hosted.spill import Spill
+from sim.workload.draws import Lots
+from sim.workload.traffic import Traffic
+
+
+class Service:
+    def __init__(
+        self,
+        rules: Rules,
+        make_cache: Callable[[], PromptCache],
+        accounts: int,
+        latency: LatencySettings,
+        traffic: Traffic,
+        identities: Identities,
+        lots: Lots,
+    ) -> None:
+        self.rules = rules
+        self._latency = latency
+        self._identities = identities
+        self._caches = [make_cache() for _ in range(accounts)]
+        self._chances = lots.draw("hits").data if rules.hit_chance < 1 else None
+        self._spill = None
+        if rules.spill_per_minute and rules.spill_share:
+            self._spill = Spill(identities.tree, rules.spill_per_minute, rules.spill_share, lots.draw("spill"))
+            self._caches.append(make_cache())  # The cold machines: never read, but they explain later misses.
+        self._recorded = None
+        if traffic.ttft_s is not None and traffic.response_s is not None:
+            self._recorded = traffic.ttft_s.data, traffic.response_s.data
+
+    def cached_tokens(self, call: Call, account: int) -> int:
+        hit = self._caches[account].longest(call)
+        return hit - hit % self.rules.report_tokens
+
+    def racing_until_s(self, call: Call) -> float:
+        """When a write that the call could read becomes readable. In the past if there is none."""
+        cache, reach = self._caches[call.worker], Reach()
+        hit = cache.longest(call)
+        cache.near_misses(call, hit, reach)
+        return reach.readable_s if reach.pending > hit else call.start_s
+
+    def serve(self, call: Call) -> None:
+        """Serve it at its `start_s`, on the account that its `worker` names."""
+        self._identities.note_sent(call)
+        spilt = self._spill is not None and self._spill.spills(call)
+        cache = self._caches[-1 if spilt else call.worker]
+        hit = found = cache.longest(call)
+        if spilt or (self._chances is not None and self._chances[call.lot] >= self.rules.hit_chance):
+            hit = 0
+        call.read_tokens = hit - hit % self.rules.report_tokens
+        if call.read_tokens < call.repeated_tokens:
+            self._explain(call, cache, found, hit, spilt)
+        self._time(call)
+        cache.use(call, hit)
+
+    def _time(self, call: Call) -> None:
+        latency, read = self._latency, call.read_tokens
+        ttft_s = latency.base_s + (call.input_tokens - read) * latency.prefill_token_s + read * latency.read_token_s
+        streaming_s = call.output_tokens * latency.output_token_s
+        response_s = ttft_s + streaming_s
+        if self._recorded is not None and not call.ping:
+            recorded_ttft_s, recorded_response_s = self._recorded[0][call.request], self._recorded[1][call.request]
+            if not isnan(recorded_ttft_s):
+                ttft_s, response_s = recorded_ttft_s, recorded_ttft_s + streaming_s
+            if not isnan(recorded_response_s):
+                ttft_s, response_s = min(ttft_s, recorded_response_s), recorded_response_s
+        call.first_token_s = call.start_s + ttft_s
+        call.finish_s = call.start_s + response_s
+
+    def _explain(self, call: Call, own: PromptCache, found: int, hit: int, spilt: bool) -> None:
+        """Each cause takes the tokens up to the longest prefix that it applies to, in the order of precedence."""
+        repeated, step = call.repeated_tokens, self.rules.report_tokens
+        if repeated < self.rules.minimum_tokens and not hit:
+            call.miss_below_minimum_tokens = repeated
+            return
+        reach, warm = Reach(), 0
+        for cache in self._caches:
+            held = found if cache is own else cache.longest(call)
+            if held < repeated:
+                cache.near_misses(call, held, reach)
+            if cache is not own or spilt:
+                warm = max(warm, held)
+            elif held > hit:
+                reach.note_lost(held, early=True)
+        explained = call.read_tokens
+        if reach.pending > hit or warm > hit or reach.lost > hit:
+            racing = max(explained, min(reach.pending - reach.pending % step, repeated))
+            routed = max(racing, min(warm - warm % step, repeated))
+            explained = max(routed, min(reach.lost - reach.lost % step, repeated))
+            call.miss_racing_tokens = racing - call.read_tokens
+            call.miss_routed_tokens = routed - racing
+            if reach.lost_early:
+                call.miss_evicted_tokens = explained - routed
+            else:
+                call.miss_expired_tokens = explained - routed
+        if reach.short > explained:
+            call.miss_below_minimum_tokens = min(reach.short, repeated) - explained
+        call.miss_unmarked_tokens = repeated - explained - call.miss_below_minimum_tokens

@@ -1,0 +1,59 @@
+"""What a scenario needs from the place where its traffic is served."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+import simpy
+
+from sim.catalogue import Catalogue
+from sim.client.call import BackEnd, Calls, Done
+from sim.client.identity import Identities
+from sim.client.upkeep import Resend
+from sim.results.summary import Summary
+from sim.routing.targets import Router, Targets
+from sim.scenario.settings import Settings
+from sim.workload.changes import Level, RequestSetting
+from sim.workload.draws import Lots
+from sim.workload.traffic import Labels, Traffic
+from sim.workload.tree import Floats, PrefixTree
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a venue is built from."""
+
+    settings: Settings
+    traffic: Traffic
+    models: Labels
+    catalogue: Catalogue
+    lots: Lots
+    make_router: Callable[[Targets], Router]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the client must know of a model."""
+
+    isolates_workspaces: bool
+    isolates_keys: bool
+    invalidates: Mapping[RequestSetting, Level]
+    resend: Callable[[], Resend]
+
+
+class Venue(Protocol):
+    models: list[str]
+    terms: list[Terms]
+    """For each of the models."""
+    ignores: tuple[str, ...]
+    """The settings that have no effect here."""
+    notes: list[str]
+
+    def back_end(self, env: simpy.Environment, identities: Identities, done: Done) -> BackEnd: ...
+
+    def bill(self, calls: Calls, tree: PrefixTree) -> tuple[dict[str, Floats], Summary]:
+        """Columns of costs, and any figures that are not sums over the calls."""
+
+    def present(self, requests: pl.DataFrame) -> pl.DataFrame:
+        """The table of requests, as users of this venue want it."""

@@ -48,6 +48,8 @@ workload:                  # What every preset in workload/ starts from.
 trace:
   paths: []
   block_tokens: 512        # Tokens per hash id.
+  columns: {}              # For a usage log with other names: {time: NAME, model: NAME, input: NAME, ...}.
+  timezone: null           # Of a log's times that name none. Unset: UTC.
   replay: open_loop        # closed_loop keeps each session's think gaps instead of its send times.
 
 caching:

@@ -29,7 +29,7 @@ DEFAULT_OPTIONS = {
     group: name for entry in read_yaml(SHIPPED / f"{PRIMARY}.yaml")["defaults"][1:] for group, name in entry.items()
 }
 GROUPS = tuple(DEFAULT_OPTIONS)
-OPEN_SECTIONS = "provider", "workload.parts", "workload.changes", "workload.mix", "workload.subagent"
+OPEN_SECTIONS = "provider", "trace.columns", "workload.parts", "workload.changes", "workload.mix", "workload.subagent"
 """Their keys are the user's own, or are checked later."""
 CONFIG_SUFFIXES = ".yaml", ".yml"
 TEXT_KEYS = "out", "config_dir"

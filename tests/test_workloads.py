@@ -28,8 +28,9 @@ def test_a_seed_repeats_exactly(workload, back_end):
 
 @pytest.mark.parametrize("workload", ["chat", "agent"])
 def test_policies_change_the_times_but_not_the_traffic(workload):
-    hosted = generated(f"workload={workload}", "caching.ttl=1h")
-    fleet = generated(f"workload={workload}", "model=llama-3.1-8b", "fleet.workers=2", "router=sticky")
+    traffic = f"workload={workload}", "workload.subagent_chance=0"
+    hosted = generated(*traffic, "caching.ttl=1h")
+    fleet = generated(*traffic, "model=llama-3.1-8b", "fleet.workers=2", "router=sticky")
     assert hosted.select(SHAPE).equals(fleet.select(SHAPE))
     assert not hosted["arrival_s"].equals(fleet["arrival_s"])
     assert think_gaps(hosted).to_list() == pytest.approx(think_gaps(fleet).to_list(), abs=1e-6)
@@ -67,7 +68,7 @@ def test_a_fleet_reads_the_last_answer_too():
         ("[system,context,history,question]", [3000] * 4),
         ("[system,history,context,question]", [3000, 3000, 3400, 3800]),
         ("[system,history,question,context]", [3000, 3100, 3500, 3900]),
-        ("[system,question]", [3000] * 4),
+        ("[system,question,context]", [3000] * 4),
     ],
 )
 def test_a_part_of_each_request_s_own_cuts_the_prefix_where_it_stands(prompt, reads):

@@ -15,6 +15,7 @@ class SpanStore:
         self._interval, self._hidden = interval_tokens, hidden_tokens
         self._max_age_s = inf if max_age_s is None else float(max_age_s)
         self._spans: dict[int, list[Span]] = {}
+        """Newest first."""
 
     def boundary(self, tokens: int) -> int:
         """The last point within a prefix at which it is stored. The intervals count from a hidden prefix's start."""
@@ -51,17 +52,18 @@ class SpanStore:
                     reach.note_pending(min(tokens, stop), readable_s)
 
     def store(self, strand: int, start: int, end: int, now_s: float, readable_s: float, expiry_s: float) -> None:
-        """Store the strands that reach past `start`. What was stored there before and is no longer needed goes."""
+        """Store the strands that reach past `start`. Once readable, a span supersedes the older ones within it."""
         for run, stop in self.path(strand, end):
             if stop <= start:
                 break
             kept, born_s = [], now_s
+            superseded = stop if readable_s <= now_s else 0
             for span in self._spans.get(run, ()):
-                alive = span[2] > now_s
-                if alive and span[3] < born_s:
+                if span[2] > now_s and span[3] < born_s:
                     born_s = span[3]
-                if span[0] > stop or (alive and now_s < readable_s and span[1] < readable_s):
+                if span[0] > superseded:
                     kept.append(span)
+                    if span[1] <= now_s:
+                        superseded = span[0]
             oldest_s = born_s + self._max_age_s
-            kept.append((stop, readable_s, expiry_s if expiry_s < oldest_s else oldest_s, born_s))
-            self._spans[run] = kept
+            self._spans[run] = [(stop, readable_s, expiry_s if expiry_s < oldest_s else oldest_s, born_s), *kept]

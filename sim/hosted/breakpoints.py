@@ -151,7 +151,8 @@ def _boundaries(
         rows.append((everyone, last, floor, np.full_like(everyone, default)))
 
     # Of the rows on one block, keep the longest lifetime and the furthest look-back.
-    request, blocks, floor, lifetime = (np.concatenate(column) for column in zip(*rows, strict=True))
+    request, blocks, floor, lifetime = (np.concatenate(column, dtype=np.int32) for column in zip(*rows, strict=True))
+    rows.clear()
     order = np.lexsort((blocks, request))
     order = order[blocks[order] > 0]
     request, blocks = request[order], blocks[order]

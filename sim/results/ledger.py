@@ -39,7 +39,9 @@ def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict
     order = np.argsort(np.where(calls["ping"], len(traffic), calls["request"]), kind="stable")
 
     def column(name: str) -> Ints:
-        return calls[name][order].astype(np.promote_types(ROW[name], np.int64), copy=False)
+        kind = np.promote_types(ROW[name], np.int64)
+        # Many columns are all zero, and fresh zeros take no memory.
+        return calls[name][order].astype(kind, copy=False) if calls[name].any() else np.zeros(len(calls), kind)
 
     def columns(*names: str) -> dict[str, Ints]:
         return {name: column(name) for name in names}
@@ -82,4 +84,6 @@ def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict
 
 
 def _names(codes: Ints, names: list[str]) -> pl.Series:
+    if codes.min() == codes.max():  # Polars stores a constant column once.
+        return pl.Series([[*names, None][codes[0]]], dtype=pl.String).new_from_index(0, len(codes))
     return pl.Series([*names, None], dtype=pl.String).gather(codes)  # NONE picks the last.

@@ -59,6 +59,7 @@ class Replicas:
     ignores: tuple[str, ...] = ()
     """The settings that have no effect on it."""
     wanted: int = 1
+    _next: Scenario | None = None
 
     @classmethod
     def of(cls, point: Point) -> "Replicas":
@@ -75,9 +76,11 @@ class Replicas:
 
     def prepare(self, source: TrafficSource) -> Scenario:
         """The next replication."""
+        if self._next is not None:
+            return self._next
         replication = len(self.summaries)
         traffic, workload = source.traffic(self, replication), self.settings.workload
-        scenario = Scenario(self.settings, traffic, self.streams(replication))
+        scenario = self._next = Scenario(self.settings, traffic, self.streams(replication))
         if self.settings.trace.paths:
             idle = ["workload", *["trace.block_tokens"] * (not traffic.hash_block_tokens)]
         else:
@@ -86,8 +89,9 @@ class Replicas:
         self.ignores = (*scenario.venue.ignores, *idle)
         return scenario
 
-    def run(self, scenario: Scenario) -> Outcome:
-        outcome = scenario.run()
+    def run(self, source: TrafficSource) -> Outcome:
+        outcome = self.prepare(source).run()
+        self._next = None
         if not self.summaries:
             self.assumptions = dict.fromkeys(outcome.assumptions)
         self.summaries.append(outcome.summary)

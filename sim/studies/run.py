@@ -35,8 +35,7 @@ def run_point(replicas: Replicas, progress: Progress) -> RunResult:
     tables: list[pl.DataFrame] = []
     while len(tables) < replicas.wanted:
         progress(len(tables), replicas.wanted)
-        scenario = replicas.prepare(source)
-        tables.append(replicas.run(scenario).requests.with_columns(replication=len(tables)))
+        tables.append(replicas.run(source).requests.with_columns(replication=len(tables)))
     return RunResult(
         requests=pl.concat(tables),
         summary=replicas.summary(),

@@ -39,7 +39,7 @@ def sweep_points(points: list[Replicas], progress: Progress) -> SweepResult:
         progress(done, len(tasks))
         if index not in refusals and replication < points[index].wanted:
             try:
-                points[index].run(points[index].prepare(source))
+                points[index].run(source)
             except NotApplicableError as error:
                 refusals[index] = str(error)
     if len(refusals) == len(points):

@@ -8,4 +8,6 @@ from sim.schema import Count, Section
 class TraceSettings(Section, frozen=True):
     paths: tuple[str, ...]
     block_tokens: Count
+    columns: dict[str, str]
+    timezone: str | None
     replay: Literal["open_loop", "closed_loop"]

@@ -32,6 +32,8 @@ def generate(settings: WorkloadSettings, streams: Streams, catalogue: Catalogue)
     names = ", ".join(traffic.traffic_class.names)
     return replace(
         traffic,
+        tenant=traffic.tenant if traffic.tenant.codes.any() else Labels.absent(len(traffic)),
+        workspace=traffic.workspace if traffic.workspace.codes.any() else Labels.absent(len(traffic)),
         origin=lambda request: f"Request {request} of workload {settings.name}",
         notes=[f"The traffic is generated from the sizes and waits of a workload ({names}), not from your logs."],
     )
@@ -43,24 +45,47 @@ def _timed_class(label: str, settings: WorkloadSettings, streams: Streams, catal
         return None
     tenants = zipf_picks(streams.generator("tenants"), settings.tenants, settings.tenant_zipf, len(start_s), 1)[:, 0]
     workspaces = streams.generator("workspaces").integers(settings.workspaces, size=len(start_s))
-    traffic, sessions, opening = _sessions(label, settings, tenants, workspaces, streams, catalogue)
+    traffic, sessions = _sessions(label, settings, tenants, workspaces, streams, catalogue)
     timed = np.flatnonzero(traffic.after[: len(sessions)] == NONE)
     if settings.concurrency is None:
         traffic.delay_s[timed] = start_s[sessions[timed]]
         return replace(traffic, window_s=window_s)
     # Each of the simultaneous users begins a new session when their last has ended.
     queued = timed[sessions[timed] >= settings.concurrency]
-    traffic.after[queued] = opening[sessions[queued] - settings.concurrency + 1] - 1
+    traffic.after[queued] = _last_requests(sessions)[sessions[queued] - settings.concurrency]
     return traffic
 
 
 def _sessions(
     label: str, settings: WorkloadSettings, tenants: Ints, workspaces: Ints, streams: Streams, catalogue: Catalogue
-) -> tuple[Traffic, Ints, Ints]:
-    """Sessions that all start at time 0, followed by their subagents'.
+) -> tuple[Traffic, Ints]:
+    """Sessions that all start at time 0, followed by their subagents'; and the session of each of their own requests."""
+    traffic, sessions, after_tools = _own_requests(label, settings, tenants, workspaces, streams, catalogue)
+    waiting = after_tools[streams.generator("subagents").random(len(after_tools)) < settings.subagent_chance]
+    if settings.subagent is None or not len(waiting):
+        return traffic, sessions
+    owners = sessions[waiting]
+    helpers, helper_sessions = _sessions(
+        f"{label}/{settings.subagent.name}",
+        *(settings.subagent, tenants[owners], workspaces[owners], streams.branch("subagent"), catalogue),
+    )
+    # A subagent takes the place of a tool: it starts on the call, and its last answer is the result.
+    traffic = join([traffic, helpers])
+    starting = np.flatnonzero(helpers.after[: len(helper_sessions)] == NONE)
+    traffic.after[len(sessions) + starting] = waiting[helper_sessions[starting]] - 1
+    traffic.after[waiting] = len(sessions) + _last_requests(helper_sessions)
+    traffic.delay_s[waiting] = 0
+    return traffic, sessions
 
-    Also returns the session of each of their own requests, and each session's first request.
-    """
+
+def _last_requests(sessions: Ints) -> Ints:
+    return np.cumsum(np.bincount(sessions)) - 1
+
+
+def _own_requests(
+    label: str, settings: WorkloadSettings, tenants: Ints, workspaces: Ints, streams: Streams, catalogue: Catalogue
+) -> tuple[Traffic, Ints, Ints]:
+    """Also returns each request's session, and the requests that bring tool results."""
     compaction = settings.compaction if HISTORY in settings.prompt else None
     history = History.of(draw_turns(settings, len(tenants), streams), compaction)
     turns = history.turns
@@ -93,21 +118,7 @@ def _sessions(
         strand_part=np.array(prompts.strand_part),
         origin=str,
     )
-    delegated = (turns.results > 0) & (streams.generator("subagents").random(len(turns)) < settings.subagent_chance)
-    if settings.subagent is not None and delegated.any():
-        waiting = np.flatnonzero(delegated)
-        owners = sessions[waiting]
-        helpers, helper_sessions, first = _sessions(
-            f"{label}/{settings.subagent.name}",
-            *(settings.subagent, tenants[owners], workspaces[owners], streams.branch("subagent"), catalogue),
-        )
-        # A subagent takes the place of a tool: it starts on the call, and its last answer is the result.
-        traffic = join([traffic, helpers])
-        starting = np.flatnonzero(helpers.after[: len(helper_sessions)] == NONE)
-        traffic.after[len(turns) + starting] = waiting[helper_sessions[starting]] - 1
-        traffic.after[waiting] = len(turns) + np.append(first[1:], len(helper_sessions)) - 1
-        traffic.delay_s[waiting] = 0
-    return traffic, sessions, opening
+    return traffic, sessions, np.flatnonzero(turns.results)
 
 
 def _changes(settings: WorkloadSettings, sessions: Ints, streams: Streams, catalogue: Catalogue) -> Iterator[Change]:

@@ -40,12 +40,14 @@ class History:
         tokens = np.stack([turns.said_tokens, turns.answer_tokens], axis=1).ravel()
         counts = np.stack([np.maximum(turns.results, 1), turns.calls + 1], axis=1).ravel()
         said_kinds = np.where(turns.results > 0, TOOL_RESULT, USER)
-        kinds = np.repeat(np.stack([said_kinds, np.full(len(turns), TOOL_USE)], axis=1).ravel(), counts)
+        kinds = np.repeat(np.stack([said_kinds, np.full(len(turns), TOOL_USE)], axis=1, dtype=np.int8).ravel(), counts)
         first_block = np.concatenate([[0], np.cumsum(counts)])
         kinds[first_block[1:-1:2]] = ASSISTANT
         # A message's tokens are split evenly over its blocks.
-        whole, shares = np.repeat(tokens, counts), np.repeat(counts, counts)
-        return (whole + depths(counts)) // shares, kinds, first_block
+        block_tokens = depths(counts)
+        block_tokens += np.repeat(tokens, counts)
+        block_tokens //= np.repeat(counts, counts)
+        return block_tokens, kinds, first_block
 
 
 def _compactions(turns: Turns, compaction: Compaction) -> tuple[Ints, Ints]:

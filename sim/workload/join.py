@@ -3,7 +3,7 @@
 import numpy as np
 
 from sim.errors import InputError
-from sim.workload.layout import Indices, Layout
+from sim.workload.layout import Layout
 from sim.workload.traffic import NONE, Labels, Traffic
 from sim.workload.tree import Ints, PrefixTree
 
@@ -70,7 +70,7 @@ def _layouts(layouts: list[Layout]) -> Layout:
     firsts = _firsts([len(layout.tokens) for layout in layouts])
     parts = _labels([Labels(layout.parts, layout.part_names) for layout in layouts])
 
-    def side_by_side(matrices: list[Indices]) -> Indices:
+    def side_by_side(matrices: list[Ints]) -> Ints:
         return np.hstack([np.pad(matrix, ((0, slices - len(matrix)), (0, 0))) for matrix in matrices])
 
     return Layout(

@@ -14,7 +14,6 @@ Kind = Literal["tools", "system", "user", "assistant", "tool_use", "tool_result"
 KINDS: tuple[Kind, ...] = get_args(Kind)
 TOOLS, SYSTEM, USER, ASSISTANT, TOOL_USE, TOOL_RESULT = range(len(KINDS))
 
-Indices = NDArray[np.signedinteger]
 Weights = Ints | NDArray[np.bool_]
 
 
@@ -30,9 +29,9 @@ class Layout:
     parts: Ints
     """An index into `part_names`, or -1."""
     part_names: list[str]
-    first: Indices
+    first: Ints
     """Where each slice begins in the pool, by [slice, request]."""
-    count: Indices
+    count: Ints
 
     def blocks(self) -> Ints:
         """How many blocks each prompt has."""

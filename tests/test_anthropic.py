@@ -110,3 +110,8 @@ def test_the_latency_model_and_recorded_times(replay):
     got = replay(records, *(f"latency.{each}" for each in latency)).requests
     assert got["first_token_s"].to_list() == pytest.approx([3.005, 101.205, 207])
     assert got["finish_s"].to_list() == pytest.approx([4.005, 102.205, 209])
+
+
+def test_a_date_ahead_of_a_marked_document_is_an_edit_even_without_sessions(replay):
+    records = [ask(day, SYSTEM, block(f"date-{day}", 9), block("document", 5000, ttl="5m")) for day in (0, 1)]
+    assert misses(replay(records).requests, 1) == {"unmarked": 20_000, "changed": 5009, "new": 50}

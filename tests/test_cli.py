@@ -52,6 +52,7 @@ def test_the_saved_config_repeats_a_run(prefixsim, again):
 
 def test_the_saved_config_repeats_a_sweep(prefixsim):
     grid = "workload=chat,agent", "workload.rate=0.05", "model=claude-opus-5,llama-3.1-8b", "fleet.ttl=null,10"
+    grid += "workload.parts.notes.tokens=500", "workload.prompt=[notes,history,question]"
     prefixsim("sweep", *SMALL, *grid, "out=a")
     assert prefixsim("sweep", "a/config.yaml", "out=b")[0] == 0
     first, second = (pl.read_csv(f"{folder}/sweep.csv").drop("simulate_s") for folder in "ab")
@@ -62,6 +63,7 @@ def test_the_saved_config_repeats_a_sweep(prefixsim):
 @pytest.mark.parametrize("launcher", ["basic", "joblib"])
 def test_hydra_launches_a_multirun(launcher):
     command = [Path(sys.executable).with_name("prefixsim"), "run", "-m", *SMALL, "caching.ttl=5m,1h", "out=many"]
+    command.append("model=claude-opus-5")
     subprocess.run([*command, f"hydra/launcher={launcher}"], check=True, capture_output=True)
     long_writes = [pl.read_parquet(f"many/{job}/requests.parquet")["long_write_tokens"].sum() for job in (0, 1)]
     assert long_writes[0] == 0 < long_writes[1]
@@ -87,6 +89,19 @@ def test_hydra_launches_a_multirun(launcher):
         ("workload.rate=1e9", "limit"),
         ("workload.think=soon", "workload.think"),
         ("caching.ttl=5m,1h", "Use sweep"),
+        ("-m fleet.wokers=2,3", "Did you mean 'fleet.workers'"),
+        ("workload.think.median=1,2 workload.think=3", "would replace"),
+        ("workload.parts.sytem.tokens=5", "its name in workload.prompt"),
+        ("workload.turns={median:400,max:50}", "above the max"),
+        ("workload.parts.system.tokens=100000000 workload.question=100000000", "limit"),
+        ("workload.breakers=timestmp", "Did you mean 'timestamp'"),
+        ("provider.lokback=3", "Did you mean 'provider.lookback'"),
+        ("provider.survival=[[5m,0.5],[9m,1]]", "survival curve"),
+        ("model=gpt-5.5 provider.platform=bedrock", "provider.platform"),
+        ("model=grok-4.6 caching.mode=explicit", "no explicit mode"),
+        ("caching.ttl=1h prices.write_multiplier=3", "no effect"),
+        ("caching.ping_every=0", "ping_every"),
+        ("out=", "empty"),
         ("caching.breakpoints=sytem", "Did you mean 'system'"),
         ("start=yesterday", "start"),
         ("warmup=9d", "warmup"),

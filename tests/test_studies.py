@@ -86,3 +86,24 @@ def test_python_writes_files_only_when_given_a_folder(tmp_path):
     sim.sweep(overrides=[SMALL, "seed=1,2"])
     assert not list(tmp_path.iterdir())
     assert (sim.run(overrides=[SMALL, "report=false"], out="kept").out / "summary.json").exists()
+
+
+def test_a_file_s_sweep_goes_on_top_of_its_other_values(tmp_path):
+    path = tmp_path / "study.yaml"
+    path.write_text("sweep: {fleet.workers: [1, 2]}\nmodel: llama-3.1-8b\nfleet: {workers: 1}")
+    one, two = sim.sweep(path).table["cost_usd"]
+    assert two == pytest.approx(2 * one, rel=0.01)
+    path.write_text("caching: {ttl: 1h}\ncaching: {mode: none}")
+    with pytest.raises(sim.InputError, match="given twice, on line 2"):
+        sim.run(path)
+
+
+def test_a_group_is_picked_by_its_name_too():
+    config = sim.run(overrides=["workload.name=agent", "workload.parts.system.tokens.sigma=1"]).config["workload"]
+    assert config["tool_loop"] is not None
+    assert config["parts"]["system"]["tokens"] == {"median": 2772, "sigma": 1, "max": None}
+
+
+def test_a_key_that_one_workload_lacks_leaves_it_alone():
+    table = sim.sweep(overrides=["workload=chat,agent", "workload.compaction.at_tokens=9000"]).table
+    assert (table["miss_changed_tokens"] > 0).to_list() == [False, True]

@@ -92,3 +92,96 @@ def test_a_long_history_is_compacted(method, inputs, outputs):
     compacted = session.filter(changed_part="history")
     assert compacted["read_tokens"].to_list() == [3000, 3000]
     assert compacted["miss_new_tokens"].to_list() == [100, 100]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5", "gpt-5.6-terra", "grok-4.6", "deepseek-v4-pro", "llama-3.1-8b"])
+def test_every_preset_runs_everywhere_and_finds_its_reuse(model):
+    presets = [path.stem for path in (sim.catalogue.SHIPPED / "workload").glob("*.yaml")]
+    cold = {name for name in presets if not generated(f"workload={name}", f"model={model}")["read_tokens"].any()}
+    assert cold == ({"one_off", "cron"} if "claude" in model else {"one_off"})  # Ten minutes outlast its five.
+
+
+def starts(*overrides):
+    return generated("workload=one_off", "workload.question=9", *overrides)["arrival_s"]
+
+
+def test_constant_bursty_daily_and_ramped_arrivals():
+    assert starts("workload.arrivals=constant", "workload.rate=0.1", "workload.duration=40").to_list() == [
+        0,
+        10,
+        20,
+        30,
+    ]
+    gaps = starts("workload.arrivals=bursty", "workload.rate=20").diff()
+    assert (gaps.mean(), gaps.std()) == pytest.approx((0.05, 0.15), rel=0.05)
+    hours = (starts("workload.arrivals=daily", "workload.duration=1d") // 3600).to_list()
+    assert (len(hours), hours.count(14), hours.count(2)) == pytest.approx((43_200, 3220, 376), rel=0.1)
+    ramp = starts(
+        "workload.arrivals=ramp", "workload.stages=[{rate:1,duration:1h},{rate:0,duration:1h},{rate:4,duration:1h}]"
+    )
+    assert [(ramp // 3600 == hour).sum() for hour in range(3)] == pytest.approx([3600, 0, 14_400], rel=0.05)
+
+
+def test_a_fixed_number_of_sessions_is_open_at_a_time():
+    requests = generated("workload.arrivals=concurrency", "workload.concurrency=5", "model=llama-3.1-8b")
+    sessions = requests.group_by("session").agg(pl.col("arrival_s").min(), pl.col("finish_s").max())
+    open_then = [len(sessions.filter(pl.col("arrival_s") <= t, pl.col("finish_s") > t)) for t in sessions["arrival_s"]]
+    assert (len(sessions), max(open_then)) == (360, 5)
+    assert open_then.count(5) > 300  # Towards the end, some users have finished their share.
+
+
+def test_documents_are_picked_by_zipf_s_law_and_belong_behind_the_stable_part():
+    library = "workload=rag", "workload.parts.documents={count:1,choices:3,tokens:{median:5000,sigma:0.5}}"
+    sizes = generated(*library, "workload.question=10", "workload.rate=3")["input_tokens"]
+    assert sorted(sizes.value_counts(normalize=True)["proportion"]) == pytest.approx([2 / 11, 3 / 11, 6 / 11], abs=0.02)
+    every_one = generated(*library, "workload.question=10", "workload.parts.documents.count=3")["input_tokens"]
+    assert every_one.n_unique() == 1
+    orders = "workload.prompt=[system,documents,question],[documents,system,question]"
+    behind, ahead = sim.sweep(overrides=["workload=rag", "model=llama-3.1-8b", orders]).table["hit_rate"]
+    assert behind > 2 * ahead
+
+
+def test_breakpoints_go_on_named_parts():
+    requests = generated("workload=document", "caching.breakpoints=document", "workload.think=30").filter(
+        session="document-3"
+    )
+    assert requests["read_tokens"][1] == requests["write_tokens"][0] > 10_000
+    assert requests["write_tokens"][1] == 0
+
+
+def test_a_fan_out_races():
+    job = generated("workload=fanout").filter(session="fanout-0")
+    assert job["arrival_s"].n_unique() == 1
+    assert (job["miss_racing_tokens"] > 0).to_list() == [False, *[True] * 7]
+
+
+def test_a_subagent_runs_between_a_call_and_its_result():
+    requests = generated("workload=agent", "workload.subagent_chance=0.2", "workload.subagent.tool_loop.rounds=2")
+    agents, helpers = (requests.filter(pl.col("class") == name) for name in ("agent", "agent/subagent"))
+    tasks = helpers.group_by("session").agg(pl.len(), pl.col("arrival_s").min(), pl.col("finish_s").max())
+    assert set(tasks["len"]) == {3}
+    assert set(tasks["arrival_s"]) <= set(agents["finish_s"])
+    assert set(tasks["finish_s"]) <= set(agents["arrival_s"])
+
+
+def test_a_mix_is_its_members_side_by_side():
+    alone = generated("workload.tenants=3")
+    mixed = generated("workload.tenants=3", "workload.mix.search={name:rag,rate:0.2}", "workload.mix.cron={}")
+    assert mixed.filter(pl.col("class") == "chat").equals(alone)
+    assert (mixed["class"] == "search").sum() == pytest.approx(720, rel=0.1)
+    assert (mixed["class"] == "cron").sum() == 6
+
+
+def test_a_tenant_s_part_is_its_own_even_in_a_shared_cache():
+    own = "workload.tenants=4", "workload.parts.system.scope=tenant", "caching.isolate_tenants=false"
+    requests = generated(*own, "caching.mode=ideal")
+    assert (requests["read_tokens"] == 0).sum() == 4
+
+
+def test_a_generated_workload_s_fleet_is_paid_for_while_sessions_start():
+    settings = ["model=llama-3.1-8b", "workload.duration=10m", "workload.think.median=30s,16m"]
+    assert sim.sweep(overrides=settings).table["gpu_hours"].to_list() == pytest.approx([1 / 6] * 2, rel=0.02)
+    overloaded = sim.run(
+        overrides=["model=llama-3.1-8b", "workload=one_off", "workload.rate=30", "workload.duration=1m"]
+    )
+    assert overloaded.summary["gpu_hours"] == overloaded.requests["finish_s"].max() / 3600 > 3 / 60

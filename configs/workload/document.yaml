@@ -1,4 +1,4 @@
-# Several separate questions about one long document. All figures are assumptions.
+# Several separate questions about one long document in the system prompt. All figures are assumptions.
 rate: 0.02
 turns: {median: 5, sigma: 0.7}
 think: {median: 90s, sigma: 1.0}
@@ -7,4 +7,4 @@ answer: {median: 300, sigma: 0.6}
 prompt: [system, document, question]
 parts:
   system: {kind: system, tokens: 500}
-  document: {scope: session, tokens: {median: 30000, sigma: 0.45}}
+  document: {kind: system, scope: session, tokens: {median: 30000, sigma: 0.45}}

@@ -141,7 +141,9 @@ def _boundaries(
             last = floor = traffic.input_tokens // traffic.hash_block_tokens
         else:
             kinds = layout.kinds
-            eligible = (kinds == USER) | ((kinds == TOOL_RESULT) & (np.append(kinds[1:], USER) != TOOL_RESULT))
+            ends_run = np.append(kinds[1:] != TOOL_RESULT, True)
+            ends_run[layout.first + layout.count - 1] = True  # What follows a slice in the pool is another prompt's.
+            eligible = (kinds == USER) | ((kinds == TOOL_RESULT) & ends_run)
             opening = layout.leading(kinds <= SYSTEM)
             opening *= layout.measure(kinds == SYSTEM, everyone, opening) > 0
             last = np.maximum(layout.through_last(eligible), opening)

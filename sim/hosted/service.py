@@ -85,13 +85,15 @@ class Service:
             return
         reach, warm = Reach(), 0
         for cache in self._caches:
-            held = found if cache is own else cache.longest(call)
-            if held < repeated:
-                cache.near_misses(call, held, reach)
-            if cache is not own or spilt:
-                warm = max(warm, held)
-            elif held > hit:
-                reach.note_lost(held, early=True)
+            if cache is not own or spilt:  # Waiting for a write elsewhere would not help, so that is no race.
+                held, elsewhere = cache.longest(call), Reach()
+                cache.near_misses(call, held, elsewhere)
+                warm = max(warm, held, elsewhere.pending)
+                reach.note_lost(elsewhere.lost, elsewhere.lost_early)
+            else:
+                cache.near_misses(call, found, reach)
+        if found > hit and not spilt and found >= reach.lost:  # It was there, but the provider missed it.
+            reach.lost, reach.lost_early = found, True
         explained = call.read_tokens
         if reach.pending > hit or warm > hit or reach.lost > hit:
             racing = max(explained, min(reach.pending - reach.pending % step, repeated))

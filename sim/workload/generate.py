@@ -59,7 +59,7 @@ def _timed_class(label: str, settings: WorkloadSettings, streams: Streams, catal
 def _sessions(
     label: str, settings: WorkloadSettings, tenants: Ints, workspaces: Ints, streams: Streams, catalogue: Catalogue
 ) -> tuple[Traffic, Ints]:
-    """Sessions that all start at time 0, followed by their subagents'; and the session of each of their own requests."""
+    """Sessions that start at time 0, followed by their subagents'; and the session of each of their own requests."""
     traffic, sessions, after_tools = _own_requests(label, settings, tenants, workspaces, streams, catalogue)
     waiting = after_tools[streams.generator("subagents").random(len(after_tools)) < settings.subagent_chance]
     if settings.subagent is None or not len(waiting):

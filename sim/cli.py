@@ -82,9 +82,10 @@ def _simulate(command: str, paths: list[str], overrides: list[str]) -> None:
 
     with terminal.progress_bar() as progress:
         result = getattr(commands, command)(paths, overrides, progress=progress)
-    if result.out is None:
-        folder.save(result, folder.new_folder())
-    terminal.show(result)
+    view, out = commands.view(result), result.out
+    if out is None:
+        folder.save(view, out := folder.new_folder())
+    terminal.show(view, out)
 
 
 def _print_settings(paths: list[str], overrides: list[str]) -> None:
@@ -134,7 +135,7 @@ def _launch(paths: list[str], overrides: list[str], multirun: bool) -> None:
         launched = HydraConfig.get()
         settings = [word.replace(MODEL_ALIAS, "model=") for word in launched.overrides.task]
         result = commands.run(paths, [*settings, *places], out=launched.runtime.output_dir)
-        terminal.show(result)
+        terminal.show(commands.view(result), Path(launched.runtime.output_dir))
         return result.summary["cost_usd"]  # What an optimising sweeper minimises.
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Raise errors to us, instead of printing a traceback.

@@ -1,18 +1,25 @@
 """Each command, as a function."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any, TypeVar
 
 from sim.compose import points
 from sim.errors import InputError
 from sim.report.folder import check_free, save
+from sim.report.run import run_view
+from sim.report.sweep import sweep_view
+from sim.report.view import View
 from sim.studies.replicate import Replicas
 from sim.studies.run import Progress, RunResult, run_point
 from sim.studies.sweep import SweepResult, sweep_points
 
 Location = str | PathLike[str]
 Paths = Location | Sequence[Location] | None
+Result = TypeVar("Result", RunResult, SweepResult)
+
+VIEWS: dict[type, Callable[[Any], View]] = {RunResult: run_view, SweepResult: sweep_view}
 
 
 def _quietly(done: int, total: int) -> None:
@@ -27,13 +34,8 @@ def run(
     `path` names traces, folders of them, or YAML config files; without a trace, the traffic is generated. `overrides`
     are settings as on the command line. Files are written only if `out` is given, here or as a setting.
     """
-    grid, folder = _prepare(path, overrides, out)
-    if len(grid) > 1:
-        raise InputError(f"Setting {next(iter(grid[0].point.swept))} has several values. Use sweep, or run -m.")
-    result = run_point(grid[0], progress)
-    if folder is not None:
-        save(result, folder)
-    return result
+    point, folder = _prepare_one(path, overrides, out)
+    return _saved(run_point(point, progress), folder)
 
 
 def sweep(
@@ -41,10 +43,25 @@ def sweep(
 ) -> SweepResult:
     """Simulate every combination of the settings that have several values. The arguments are those of `run`."""
     grid, folder = _prepare(path, overrides, out)
-    result = sweep_points(grid, progress)
+    return _saved(sweep_points(grid, progress), folder)
+
+
+def view(result: Any) -> View:
+    return VIEWS[type(result)](result)
+
+
+def _saved(result: Result, folder: Path | None) -> Result:
     if folder is not None:
-        save(result, folder)
+        save(view(result), folder)
+        result.out = folder
     return result
+
+
+def _prepare_one(path: Paths, overrides: Sequence[str], out: Location | None) -> tuple[Replicas, Path | None]:
+    grid, folder = _prepare(path, overrides, out)
+    if len(grid) > 1:
+        raise InputError(f"Setting {next(iter(grid[0].point.swept))} has several values. Use sweep, or run -m.")
+    return grid[0], folder
 
 
 def _prepare(path: Paths, overrides: Sequence[str], out: Location | None) -> tuple[list[Replicas], Path | None]:

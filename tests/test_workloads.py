@@ -97,7 +97,7 @@ def test_a_long_history_is_compacted(method, inputs, outputs):
 @pytest.mark.parametrize("model", ["claude-sonnet-5", "gpt-5.6-terra", "grok-4.6", "deepseek-v4-pro", "llama-3.1-8b"])
 def test_every_preset_runs_everywhere_and_finds_its_reuse(model):
     presets = [path.stem for path in (sim.catalogue.SHIPPED / "workload").glob("*.yaml")]
-    cold = {name for name in presets if not generated(f"workload={name}", f"model={model}")["read_tokens"].any()}
+    cold = {name for name in presets if not generated(f"workload={name}", f"model={model}")["read_tokens"].sum()}
     assert cold == ({"one_off", "cron"} if "claude" in model else {"one_off"})  # Ten minutes outlast its five.
 
 

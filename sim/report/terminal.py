@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -9,34 +10,34 @@ from rich.progress import MofNCompleteColumn
 from rich.progress import Progress as Bar
 from rich.table import Column, Table
 
-from sim.report import wording
-from sim.studies.run import Progress, RunResult
-from sim.studies.sweep import SweepResult
+from sim.report.view import View
+from sim.studies.run import Progress
 
 MAX_ROWS = 40
 
 
-def show(result: RunResult | SweepResult) -> None:
+def show(view: View, out: Path) -> None:
     # Without markup, brackets in users' names stay text.
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    console.print(wording.headline(result))
-    for headings, rows in wording.tables(result):
-        columns = [Column(heading, justify="right", overflow="fold") for heading in headings or ["", ""]]
-        columns[0].justify = "left"
-        table = Table(*columns, show_header=bool(headings), box=box.SIMPLE_HEAD)
-        for row in rows[:MAX_ROWS]:
-            table.add_row(*row)
-        console.print(table)
-        if len(rows) > MAX_ROWS:
-            console.print(f"{len(rows) - MAX_ROWS:,} more rows are in the result folder.")
-    for note in wording.notes(result):
+    console.print(view.headline)
+    for table in (table for table in view.tables if table.rows):
+        columns = [
+            Column(heading, justify="left" if index < table.text_columns else "right", overflow="fold")
+            for index, heading in enumerate(table.headings or [""] * len(table.rows[0]))
+        ]
+        grid = Table(*columns, show_header=bool(table.headings), box=box.SIMPLE_HEAD)
+        for row in table.rows[:MAX_ROWS]:
+            grid.add_row(*row)
+        console.print(grid)
+        if len(table.rows) > MAX_ROWS:
+            console.print(f"{len(table.rows) - MAX_ROWS:,} more rows are in the result folder.")
+    for note in view.notes:
         console.print(f"- {note}", style="dim", soft_wrap=True)
-    if result.out is not None:
-        console.print(f"\nResults: {result.out}", soft_wrap=True)
-        if (page := result.out / "report.html").exists():
-            console.print(f"Curves:  {page}", soft_wrap=True)
+    console.print(f"\nResults: {out}", soft_wrap=True)
+    if (page := out / "report.html").exists():
+        console.print(f"Curves:  {page}", soft_wrap=True)
 
 
 @contextmanager

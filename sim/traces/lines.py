@@ -1,10 +1,15 @@
-"""JSON Lines files, plain or gzipped, read with the line that each record came from."""
+"""Files, plain or gzipped, read with the line that each record came from."""
 
 import gzip
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase, BufferedReader, FileIO
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,20 +21,16 @@ from sim.workload.traffic import MAX_REQUESTS
 T = TypeVar("T")
 
 GZIP_MAGIC = b"\x1f\x8b"
-MAX_LINE_CHARACTERS = 64 * 2**20
+MAX_LINE_BYTES = 64 * 2**20
+CUT_OFF = "Last lines skipped because their writer had not finished them"
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank."""
+@contextmanager
+def opened(path: Path) -> Iterator[BufferedIOBase]:
+    """The file's bytes. Whatever goes wrong in reading them becomes an InputError."""
     try:
-        with path.open("rb") as raw:
-            opener = gzip.open if raw.read(2) == GZIP_MAGIC else open
-        with opener(path, "rt", encoding="utf-8-sig") as text:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), start=1):
-                if len(line) == MAX_LINE_CHARACTERS:
-                    raise InputError(f"{path}, line {number}: longer than the limit of 64 MiB. Put one request a line.")
-                if not line.isspace():
-                    yield number, line
+        with BufferedReader(FileIO(path), 2**18) as raw:
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_MAGIC) else raw
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -38,28 +39,79 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         raise InputError(f"{path}: {error.strerror}.") from None
 
 
-class Lines:
-    """The records of some files, which remembers where each was."""
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank."""
+    with opened(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), start=1):
+            if len(line) == MAX_LINE_BYTES:
+                raise InputError(f"{path}, line {number}: longer than the limit of 64 MiB. Put one request a line.")
+            if (line := line.removeprefix(BOM_UTF8)) and not line.isspace():
+                yield number, line
 
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
+
+def _json_texts(path: Path) -> tuple[str, Iterable[tuple[int, bytes | msgspec.Raw]]]:
+    """What the records are called, and each one: the lines, the items of an array, or one indented object."""
+    lines = numbered_lines(path)
+    if (first := next(lines, None)) is None:
+        return "line", []
+    opening = first[1].strip()
+    if opening != b"{" and not opening.startswith(b"["):
+        return "line", chain([first], lines)
+    with opened(path) as file:
+        text = file.read().removeprefix(BOM_UTF8)
+    try:
+        items = msgspec.json.decode(b"[%b]" % text if opening == b"{" else text, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path}, line {first[0]}: the JSON that starts here is damaged ({error}).") from None
+    return "record", enumerate(items, start=1)
+
+
+class Lines:
+    """The records of some files, which remembers where each was, and what was left out."""
+
+    def __init__(self, paths: list[Path], live: bool = False) -> None:
+        """`live` files are logs, whose writer may be in the middle of the last line."""
+        self.paths, self.live = paths, live
+        self.tally: Counter[str] = Counter()
+        """How often each thing happened that the user should know of."""
+        self._files: list[str] = []
         self._first_records: list[int] = []
         self._numbers = array("q")
 
+    @property
+    def latest(self) -> int:
+        """The record that was handed out last."""
+        return len(self._numbers) - 1
+
     def decode(self, schema: type[T], example: str) -> Iterator[T]:
+        return chain.from_iterable(self.decode_file(path, schema, example) for path in self.paths)
+
+    def decode_file(self, path: Path, schema: type[T], example: str) -> Iterator[T]:
         decode = msgspec.json.Decoder(schema, strict=False).decode  # Data frames write 512 as 512.0.
-        for path in self._paths:
-            self._first_records.append(len(self._numbers))
-            for number, line in numbered_lines(path):
-                self._numbers.append(number)
-                if len(self._numbers) > MAX_REQUESTS:
-                    raise InputError(f"{path}, line {number}: over the limit of {MAX_REQUESTS:,} requests. Split it.")
-                try:
-                    record = decode(line)
-                except (msgspec.DecodeError, RecursionError) as error:
-                    problem = str(error).replace("`$.", "`")
-                    raise InputError(f"{path}, line {number}: {problem}. A line looks like {example}") from None
-                yield record
+        for text in self.track(path, *_json_texts(path)):
+            try:
+                yield decode(text)
+            except UnicodeDecodeError:
+                raise InputError(f"{self.origin(self.latest)}: not UTF-8 text. Save it as UTF-8.") from None
+            except (msgspec.DecodeError, RecursionError) as error:
+                if self.live and not isinstance(error, msgspec.ValidationError) and not bytes(text).endswith(b"\n"):
+                    self.tally[CUT_OFF] += 1
+                    return
+                problem = str(error).replace("`$.", "`")
+                raise InputError(f"{self.origin(self.latest)}: {problem}. A line looks like {example}") from None
+
+    def track(self, path: Path, unit: str, numbered: Iterable[tuple[int, T]]) -> Iterator[T]:
+        """Hand out a file's records, which its format calls by `unit` and a number."""
+        self._files.append(f"{path}, {unit}")
+        self._first_records.append(len(self._numbers))
+        for number, record in numbered:
+            self._numbers.append(number)
+            if len(self._numbers) > MAX_REQUESTS:
+                raise InputError(f"{path}, {unit} {number}: over the limit of {MAX_REQUESTS:,} requests. Split it.")
+            yield record
 
     def origin(self, record: int) -> str:
-        return f"{self._paths[bisect_right(self._first_records, record) - 1]}, line {self._numbers[record]}"
+        return f"{self._files[bisect_right(self._first_records, record) - 1]} {self._numbers[record]}"
+
+    def notes(self) -> list[str]:
+        return [f"{what}: {count:,}." for what, count in self.tally.items() if count]

@@ -1,44 +1,77 @@
-"""Finds the traces among some paths, and recognises their format by content."""
+"""Finds the traces and logs among some paths, and recognises their format by content."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
-import msgspec
-
 from sim.errors import InputError
-from sim.traces import mooncake, native
-from sim.traces.lines import Lines, numbered_lines
+from sim.traces import mooncake, native, tables
+from sim.traces.lines import Lines, opened
+from sim.traces.logs import claude_code, codex, table
+from sim.traces.logs.fields import Fields
+from sim.traces.logs.usage import UsageLog
 from sim.traces.settings import TraceSettings
 from sim.workload.traffic import Traffic
 
-READERS = native, mooncake
+JSON_READERS: tuple[ModuleType, ...] = (claude_code, codex)
+"""Each has `recognises(record)` and `read(lines, settings)`. They are tried in order, before usage logs."""
+TRACES: tuple[ModuleType, ...] = (native, mooncake)
+"""The formats that are written in one go, so that an unfinished line is damage. All others are logs."""
 TRACE_SUFFIXES = {".jsonl", ".ndjson"}
+FIRST_RECORDS = 50
+"""A log may open with lines that are not about requests."""
+LISTED_FILES = 5
 
 
-def read_trace(settings: TraceSettings) -> Traffic:
-    """Read all the files as one trace."""
+class UnknownFormatError(InputError):
+    """A file that is not damaged, but holds nothing that can be read."""
+
+
+def read_trace(settings: TraceSettings) -> Traffic | UsageLog:
+    """Read all the files as one trace or log."""
+    reader, paths, skipped = _choose(settings)
+    if settings.columns and reader is not table:
+        raise InputError(f"Setting trace.columns has no effect here: {paths[0]} is not a usage log.")
+    lines = Lines(paths, live=reader not in TRACES)
+    result: Traffic | UsageLog = reader.read(lines, settings)
+    if isinstance(result, Traffic):
+        result.notes.extend(lines.notes())
+    if len(paths) > 1 and reader in (native, mooncake):
+        result.notes.append(
+            f"The {len(paths)} files are one trace: they share a clock, and equal ids are equal content."
+        )
+    if skipped:
+        more = f" and {len(skipped) - LISTED_FILES:,} more" if len(skipped) > LISTED_FILES else ""
+        listed = ", ".join(map(str, skipped[:LISTED_FILES]))
+        result.notes.append(f"Files skipped because they hold no trace or log: {listed}{more}.")
+    return result
+
+
+def _choose(settings: TraceSettings) -> tuple[ModuleType, list[Path], list[Path]]:
+    """The one reader, its files, and the unrelated files that lay beside them."""
+    fields = Fields(settings.columns)
     found: dict[Path, tuple[Path, ModuleType]] = {}
-    notes = []
+    skipped: dict[Path, InputError] = {}
     for path, named in _files(settings.paths):
         try:
-            found.setdefault(path.resolve(), (path, _recognise(path)))
-        except InputError:
-            # A damaged trace must not pass for one of a folder's unrelated files.
-            if named or TRACE_SUFFIXES.intersection(path.suffixes):
+            found.setdefault(path.resolve(), (path, _recognise(path, fields)))
+        except InputError as error:
+            # A damaged file must not pass for one of a folder's unrelated files.
+            if named or (TRACE_SUFFIXES.intersection(path.suffixes) and not isinstance(error, UnknownFormatError)):
                 raise
-            notes.append(f"Skipped {path}, which is not a trace.")
+            skipped[path] = error
+    suspects = [error for path, error in skipped.items() if TRACE_SUFFIXES.intersection(path.suffixes)]
     if not found:
-        raise InputError(f"{', '.join(settings.paths)}: holds no native or Mooncake trace.")
+        raise suspects[0] if suspects else InputError(f"{', '.join(settings.paths)}: holds no trace or log.")
     (first, reader), *others = found.values()
     for path, other in others:
         if other is not reader:
             raise InputError(f"{first} and {path} are in different formats. Run them apart.")
-    if others:
-        notes.append(f"The {len(found)} files are one trace: they share a clock, and equal ids are equal content.")
-    traffic: Traffic = reader.read(Lines([path for path, _ in found.values()]), settings)
-    traffic.notes.extend(notes)
-    return traffic
+    if suspects and reader in TRACES:
+        raise suspects[0]
+    return reader, [path for path, _ in found.values()], list(skipped)
 
 
 def _files(paths: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
@@ -54,17 +87,33 @@ def _files(paths: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
             yield path, True
 
 
-def _recognise(path: Path) -> ModuleType:
-    for number, line in numbered_lines(path):
-        try:
-            keys = msgspec.json.decode(line, type=dict[str, msgspec.Raw]).keys()
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{path}, line {number}: not a JSON object ({error}). Put one request a line.") from None
-        for reader in READERS:
-            if len(reader.KEYS & keys) * 2 >= len(reader.KEYS):
-                return reader
+def _recognise(path: Path, fields: Fields) -> ModuleType:
+    if "tool-results" in path.parts[-2:-1]:  # Claude Code saves whatever its tools print here, even other logs.
+        raise UnknownFormatError(f"{path}: the output of a tool, not a transcript. Move it to read it.")
+    if not tables.is_json(path):
+        if tables.has_header(path, partial(table.is_header, fields)):
+            return table
+        with opened(path) as file:
+            file.readline(tables.HEAD_BYTES).decode()
         raise InputError(
-            f"{path}, line {number}: not a known trace format. A native line looks like {native.EXAMPLE} "
-            f"and a Mooncake line like {mooncake.EXAMPLE}"
+            f"{path}, line 1: not a JSON object, nor the header of a table with a time and input tokens. "
+            "If its columns go by other names, set trace.columns."
         )
-    raise InputError(f"{path}: holds no requests.")
+    lines = Lines([path], live=True)
+    for record in islice(lines.decode(tables.Row, native.EXAMPLE), FIRST_RECORDS):
+        for reader in JSON_READERS:
+            if reader.recognises(record):
+                return reader
+        if table.recognises(record, fields):
+            return table
+        for reader in native, mooncake:  # Half of the keys will do, so that the reader can name those missing.
+            if len(reader.KEYS & record.keys()) * 2 >= len(reader.KEYS):
+                return reader
+    if lines.latest < 0:
+        raise UnknownFormatError(f"{path}: holds no requests.")
+    if lines.tally and not lines.latest:
+        raise UnknownFormatError(f"{lines.origin(0)}: not a JSON object, or cut short.")
+    raise UnknownFormatError(
+        f"{lines.origin(0)}: not a known trace format. A native line looks like {native.EXAMPLE}, a Mooncake line like "
+        f"{mooncake.EXAMPLE} and a usage log's like {table.EXAMPLE}. For other field names, set trace.columns."
+    )

@@ -1,0 +1,1 @@
+"""Readers that turn logs with usage counters into a `UsageLog`."""

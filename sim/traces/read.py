@@ -7,22 +7,23 @@ from pathlib import Path
 from types import ModuleType
 
 from sim.errors import InputError
-from sim.traces import mooncake, native, tables
+from sim.traces import azure, bailian, mooncake, native, tables, weka
 from sim.traces.lines import Lines, opened
-from sim.traces.logs import claude_code, codex, table
+from sim.traces.logs import claude_code, codex, otel, table
 from sim.traces.logs.fields import Fields
 from sim.traces.logs.usage import UsageLog
 from sim.traces.settings import TraceSettings
 from sim.workload.traffic import Traffic
 
-JSON_READERS: tuple[ModuleType, ...] = (claude_code, codex)
+JSON_READERS: tuple[ModuleType, ...] = (claude_code, codex, otel, weka, bailian)
 """Each has `recognises(record)` and `read(lines, settings)`. They are tried in order, before usage logs."""
-TRACES: tuple[ModuleType, ...] = (native, mooncake)
+TRACES: tuple[ModuleType, ...] = (native, mooncake, weka, bailian, azure)
 """The formats that are written in one go, so that an unfinished line is damage. All others are logs."""
 TRACE_SUFFIXES = {".jsonl", ".ndjson"}
 FIRST_RECORDS = 50
 """A log may open with lines that are not about requests."""
 LISTED_FILES = 5
+MAP_COLUMNS = "For a log with other names, set or check trace.columns.time and trace.columns.input."
 
 
 class UnknownFormatError(InputError):
@@ -45,7 +46,7 @@ def read_trace(settings: TraceSettings) -> Traffic | UsageLog:
     if skipped:
         more = f" and {len(skipped) - LISTED_FILES:,} more" if len(skipped) > LISTED_FILES else ""
         listed = ", ".join(map(str, skipped[:LISTED_FILES]))
-        result.notes.append(f"Files skipped because they hold no trace or log: {listed}{more}.")
+        result.notes.append(f"Files skipped because they cannot be read as a trace or log: {listed}{more}.")
     return result
 
 
@@ -71,7 +72,11 @@ def _choose(settings: TraceSettings) -> tuple[ModuleType, list[Path], list[Path]
             raise InputError(f"{first} and {path} are in different formats. Run them apart.")
     if suspects and reader in TRACES:
         raise suspects[0]
-    return reader, [path for path, _ in found.values()], list(skipped)
+    return reader, [path for path, _ in found.values()], sorted(skipped, key=_looks_unrelated)
+
+
+def _looks_unrelated(path: Path) -> bool:
+    return {*TRACE_SUFFIXES, ".csv", ".parquet"}.isdisjoint(path.suffixes)
 
 
 def _files(paths: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
@@ -91,13 +96,14 @@ def _recognise(path: Path, fields: Fields) -> ModuleType:
     if "tool-results" in path.parts[-2:-1]:  # Claude Code saves whatever its tools print here, even other logs.
         raise UnknownFormatError(f"{path}: the output of a tool, not a transcript. Move it to read it.")
     if not tables.is_json(path):
+        if tables.has_header(path, azure.is_header):
+            return azure
         if tables.has_header(path, partial(table.is_header, fields)):
             return table
         with opened(path) as file:
             file.readline(tables.HEAD_BYTES).decode()
         raise InputError(
-            f"{path}, line 1: not a JSON object, nor the header of a table with a time and input tokens. "
-            "If its columns go by other names, set trace.columns."
+            f"{path}, line 1: not a JSON object, nor the header of a table with a time and input tokens. {MAP_COLUMNS}"
         )
     lines = Lines([path], live=True)
     for record in islice(lines.decode(tables.Row, native.EXAMPLE), FIRST_RECORDS):
@@ -115,5 +121,5 @@ def _recognise(path: Path, fields: Fields) -> ModuleType:
         raise UnknownFormatError(f"{lines.origin(0)}: not a JSON object, or cut short.")
     raise UnknownFormatError(
         f"{lines.origin(0)}: not a known trace format. A native line looks like {native.EXAMPLE}, a Mooncake line like "
-        f"{mooncake.EXAMPLE} and a usage log's like {table.EXAMPLE}. For other field names, set trace.columns."
+        f"{mooncake.EXAMPLE} and a usage log's like {table.EXAMPLE}. {MAP_COLUMNS}"
     )

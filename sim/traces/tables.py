@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from sim.errors import InputError
+from sim.schema import MAX_TOKENS
 from sim.traces.lines import CUT_OFF, MAX_LINE_BYTES, Lines, opened
 
 Row = dict[str, Any]
@@ -19,6 +22,22 @@ PARQUET_MAGIC = b"PAR1"
 HEAD_BYTES = 2**16
 TITLE_LINES = 20
 PARQUET_ROWS = 20_000
+WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,'\s]\d{3})+)(?:\.00?)?")
+
+
+@lru_cache
+def squash(name: str) -> str:
+    """A column's name without case or punctuation."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def tokens(value: Any, name: str) -> int:
+    """Raises ValueError if it is not a count of tokens."""
+    if type(value) is not int and (match := WHOLE_NUMBER.fullmatch(str(value).strip())):
+        value = int(match[1] or re.sub(r"\D", "", match[2]))
+    if type(value) is not int or not 0 <= value <= MAX_TOKENS:
+        raise ValueError(f"the {name} tokens are not a plain whole number from 0 to {MAX_TOKENS}")
+    return value
 
 
 def is_json(path: Path) -> bool:
@@ -53,10 +72,11 @@ def _head(path: Path) -> bytes:
 
 def _parquet_rows(path: Path, batch: int) -> Iterator[tuple[int, Row]]:
     try:
-        batches = pl.scan_parquet(path, glob=False).collect_batches(chunk_size=batch)
+        with opened(path) as file:
+            batches = pl.scan_parquet(file.read()).collect_batches(chunk_size=batch)
         yield from enumerate((row for table in batches for row in table.iter_rows(named=True)), start=1)
     except pl.exceptions.PolarsError:
-        raise InputError(f"{path}: the Parquet data is damaged, cut short or gzipped. Write it again.") from None
+        raise InputError(f"{path}: the Parquet data is damaged or cut short. Write it again.") from None
 
 
 def _find_header(path: Path, is_header: IsHeader) -> tuple[int, str] | None:
@@ -75,17 +95,20 @@ def _csv_rows(path: Path, lines: Lines, is_header: IsHeader) -> Iterator[tuple[i
     line = ""
     with opened(path) as file, io.TextIOWrapper(file, "utf-8-sig") as text:  # type: ignore[type-var]
         source = ((line := each) for each in islice(text, skipped, None))
-        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
-        header = next(reader)
-        if len(set(named := list(filter(None, header)))) < len(named):
-            raise InputError(f"{path}, line {skipped + 1}: two columns have one name. Rename one.")
-        for cells in reader:
-            number = skipped + reader.line_num
-            if not any(map(str.strip, cells)) or cells == header:
-                continue
-            if len(cells) < len(header) and not line.endswith("\n"):
-                lines.tally[CUT_OFF] += 1
-            elif any(header[len(cells) :]) or any(cells[len(header) :]):
-                raise InputError(f"{path}, line {number}: {len(cells)} cells, but the header has {len(header)}.")
-            else:
-                yield number, dict(zip(header, cells, strict=False))
+        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+        number = skipped
+        try:
+            header = next(reader)
+            number += reader.line_num
+            if len(set(named := list(filter(None, header)))) < len(named):
+                raise InputError(f"{path}, line {number}: two columns have one name. Rename one.")
+            for cells in reader:
+                if any(map(str.strip, cells)) and cells != header:
+                    if any(header[len(cells) :]) or any(cells[len(header) :]):
+                        raise csv.Error(f"{len(cells)} cells, but the header has {len(header)}")
+                    yield number + 1, dict(zip(header, cells, strict=False))
+                number = skipped + reader.line_num
+        except csv.Error as error:
+            if not lines.live or line.endswith("\n") or skipped + reader.line_num > number + 1:
+                raise InputError(f"{path}, line {number + 1}: {error}. Check its delimiters and quotes.") from None
+            lines.tally[CUT_OFF] += 1

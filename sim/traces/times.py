@@ -17,6 +17,7 @@ DATES = "%Y %m %d", "%m %d %Y", "%d %m %Y", "%m %d %y", "%d %m %y", "%d %b %Y", 
 CLOCKS = "%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M:%S.%f %p", "%I:%M %p"
 SPREADSHEET_DAYS = range(36_526, 73_051)
 """The years 2000 to 2099, as a spreadsheet numbers their days."""
+EARLIEST_S = 1e9
 MEND = "Write times like 2026-12-07T09:30:00Z, or as seconds since 1970."
 
 
@@ -56,6 +57,8 @@ class Times:
         if int(first) in SPREADSHEET_DAYS:
             where = self._lines.origin(records[found.index(first)])
             raise InputError(f"{where}: the time may be in seconds or in a spreadsheet's days. {MEND}")
+        if first < EARLIEST_S:
+            self._lines.tally["Times that are not dates, taken as seconds from an unknown start"] += len(found)
         return found
 
     def _standard(self, value: object, record: int) -> float | None:

@@ -96,7 +96,7 @@ class Transcript:
             responses = defaultdict(list)
             for line in batch:
                 if isinstance(message := line.message, Message) and message.usage and message.model != "<synthetic>":
-                    responses[message.id or line.uuid or line.record].append((line, message, message.usage))
+                    responses[message.id or line.uuid].append((line, message, message.usage))
             yield from (self._request(hash(name), blocks) for name, blocks in responses.items())
             earlier = batch
 
@@ -106,28 +106,29 @@ class Transcript:
         for line in decoded:
             line.record = self._lines.latest
             if line.timestamp:
-                line.time_s = seconds(line.timestamp, line.record)
+                line.time_s, line.uuid = seconds(line.timestamp, line.record), line.uuid or f"line {line.record}"
                 if isinstance(line.data, Progress) and isinstance(nested := line.data.message, Line):
-                    nested.record, nested.session_id, nested.subtype = line.record, line.session_id, "nested"
+                    nested.record, nested.session_id = line.record, line.session_id
                     nested.time_s = seconds(nested.timestamp or line.timestamp, line.record)
                     nested.is_sidechain, nested.agent_id = True, line.data.agent_id
-                    nested.uuid = f"nested {nested.uuid or line.record}"
+                    nested.uuid = f"nested {line.uuid}"
                     yield nested
                 yield line
             elif isinstance(line.message, Message) and line.message.usage:
                 raise InputError(f"{self._lines.origin(line.record)}: a response needs a timestamp.")
 
     def _link(self, lines: list[Line]) -> None:
-        """Give each line a parent and each subagent's line an agent, where the file leaves them out."""
-        self._known = {line.uuid: line for line in lines if line.uuid}
+        """Give each response a parent and each subagent's line an agent, where the file leaves them out."""
+        self._known = {line.uuid: line for line in lines}
         threads = defaultdict(list)
         for line in lines:
-            if line.subtype == "nested" or not line.uuid:
-                threads[line.session_id, line.agent_id].append(line)
+            if line.message:
+                threads[line.session_id, line.agent_id, line.is_sidechain].append(line)
         for thread in threads.values():
-            for before, line in pairwise(sorted(thread, key=lambda line: (line.time_s, line.type != "assistant"))):
-                before.uuid = line.parent_uuid = before.uuid or f"line {before.record}"
-                self._known[before.uuid] = before
+            thread.sort(key=lambda line: (line.time_s, line.type != "assistant"))
+            for before, line in pairwise(thread):
+                if line.type == "assistant" and line.parent_uuid not in self._known:
+                    line.parent_uuid = before.uuid
         for line in lines:
             if line.is_sidechain and not line.agent_id:  # Old versions tell subagents apart only by their first line.
                 unnamed = [line]

@@ -6,38 +6,29 @@ from collections.abc import Iterable
 from typing import Any
 
 from sim.errors import InputError
-from sim.schema import MAX_SECONDS, MAX_TOKENS
+from sim.schema import MAX_SECONDS
 from sim.traces.lines import Lines
 from sim.traces.logs.fields import Found
 from sim.traces.logs.usage import Request
+from sim.traces.tables import tokens
 from sim.traces.times import Times
 
-INPUTS = "input", "uncached", "some_input"
+INPUTS = "input", "uncached", "span_input", "some_input"
 READS = "read", "read_beside", "read_within", "some_read"
 WRITES = "write", "write_beside", "some_write"
 COUNTERS = {*INPUTS, *READS, *WRITES, "long_write", "short_write", "output", "tool_input", "thoughts", "reasoning"}
-WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,'\s]\d{3})+)(?:\.00?)?")
-MAP_INPUT = "Name the input column in trace.columns: as `input` if it holds the cached tokens, or else as `uncached`."
-
-
-def tokens(value: Any, name: str) -> int:
-    """Raises ValueError if it is not a count of tokens."""
-    if type(value) is not int and (match := WHOLE_NUMBER.fullmatch(str(value).strip())):
-        value = int(match[1] or re.sub(r"\D", "", match[2]))
-    if type(value) is not int or not 0 <= value <= MAX_TOKENS:
-        raise ValueError(f"the {name} tokens are not a plain whole number from 0 to {MAX_TOKENS}")
-    return value
+LABELS = {name: re.sub("some_|span_|_beside|_within", "", name) for name in COUNTERS}
+MAP_INPUT = "Name the input column in trace.columns: as `input` if it holds the cached tokens, or else as `uncached`"
 
 
 class Counters:
     """Gathers records. Some of what they mean shows only in the whole log."""
 
-    def __init__(self, lines: Lines, times: Times, input_is_total: bool = False) -> None:
-        """`input_is_total` says that the format's `input_tokens` should hold the cached ones."""
-        self._lines, self._times, self._input_is_total = lines, times, input_is_total
+    def __init__(self, lines: Lines, times: Times) -> None:
+        self._lines, self._times = lines, times
         self._requests: list[Request] = []
         self._moments: list[tuple[Any, Any, Any]] = []
-        self._doubtful: list[Request] = []
+        self._doubtful: list[tuple[Request, bool]] = []
         self._counts_cache = False
         self._alike: Counter[int] = Counter()
 
@@ -65,16 +56,16 @@ class Counters:
             if not 0 <= (request.ttft_s or 0) <= (MAX_SECONDS if request.response_s is None else request.response_s):
                 request.ttft_s = request.response_s = None
                 self._lines.tally["Requests whose latency was ignored, as its times are out of order"] += 1
-        if not self._counts_cache:
-            self._lines.tally["Requests taken as uncached, as no cache counter was found (see trace.columns)"] = len(
-                records
-            )
+        unknown = 0 if self._counts_cache else len(records)
+        self._lines.tally["Requests taken as uncached, as no cache counter was found (see trace.columns)"] = unknown
         return self._requests
 
     def _add(self, record: int, found: Found) -> None:
-        counts = {name: tokens(found[name], name.replace("some_", "")) for name in COUNTERS.intersection(found)}
-        # An API leaves out Gemini's output when there was none.
-        for needed in ("time", "model", "output")[: 2 if "total" in found else 3]:
+        counts = {name: tokens(found[name], LABELS[name]) for name in COUNTERS.intersection(found)}
+        if "total" in found and "input" in counts and "output" not in counts:  # Gemini leaves out a count of 0.
+            counted = counts["input"] + counts.get("tool_input", 0) + counts.get("thoughts", 0)
+            found["output"] = counts["output"] = tokens(tokens(found["total"], "total") - counted, "output")
+        for needed in "time", "model", "output":
             if needed not in found:
                 raise ValueError(f"has no {needed}. If it goes by another name, set trace.columns.{needed}")
         if counts.keys().isdisjoint(INPUTS):
@@ -88,12 +79,12 @@ class Counters:
         read, write = max(reads, default=0), max(writes, default=counts.get("short_write", 0) + (long_write or 0))
         if (long_write or 0) > write:
             raise ValueError("more tokens are written for the long lifetime than in all")
-        total, certain = self._input_tokens(counts, read + write)
+        total, certain = _input_tokens(counts, read + write)
         if not total + read + write:
             self._lines.tally["Rows skipped because they have no input tokens"] += 1
             return
         model, session = str(found["model"]), _label(found, "session")
-        output = counts.get("output", 0) + counts.get("thoughts", 0)
+        output = counts["output"] + counts.get("thoughts", 0)
         if counts.get("reasoning") and _reasoning_is_extra(found, counts, total):
             output += counts["reasoning"]
         identity = hash((_label(found, "id") or (str(found["time"]), output), session, model, total, read, write))
@@ -119,34 +110,18 @@ class Counters:
         self._requests.append(request)
         self._moments.append((found["time"], found.get("first_token"), found.get("end")))
         if not certain:
-            self._doubtful.append(request)
-
-    def _input_tokens(self, counts: dict[str, int], cached: int) -> tuple[int, bool]:
-        """The whole prompt, and whether that is certain or may still lack the cached tokens."""
-        if "uncached" in counts and "input" not in counts:
-            return counts["uncached"] + cached, True
-        total = counts["input" if "input" in counts else "some_input"]
-        if self._input_is_total:
-            return total, not cached
-        if "input" not in counts and not counts.get("read_within"):
-            if counts.get("read_beside") or counts.get("write_beside"):
-                return total + cached, True
-            if "read_within" not in counts:
-                return total, not cached
-        if cached > total:
-            raise ValueError(f"more tokens are cached than the input that should hold them. {MAP_INPUT[:-1]}")
-        return total, True
+            self._doubtful.append((request, "span_input" in counts))
 
     def _settle_doubts(self) -> None:
         """One input smaller than its cached tokens shows that a model's inputs never hold them."""
-        beside = {each.model for each in self._doubtful if each.read_tokens + each.write_tokens > each.input_tokens}
-        for request in self._doubtful:
+        beside = {each.model for each, _ in self._doubtful if each.read_tokens + each.write_tokens > each.input_tokens}
+        for request, is_span in self._doubtful:
             if request.model in beside:
                 request.input_tokens += request.read_tokens + request.write_tokens
                 self._lines.tally["Requests whose cached tokens were added to an input too small to hold them"] += 1
-            elif not self._input_is_total:
+            elif not is_span:
                 where = self._lines.origin(request.record)
-                raise InputError(f"{where}: the input tokens may or may not hold the cached ones. {MAP_INPUT}")
+                raise InputError(f"{where}: the input tokens may or may not hold the cached ones. {MAP_INPUT}.")
 
 
 def _unbilled(found: Found) -> str | None:
@@ -159,6 +134,23 @@ def _unbilled(found: Found) -> str | None:
     return "Rows skipped because they have no usage" if COUNTERS.isdisjoint(found) else None
 
 
+def _input_tokens(counts: dict[str, int], cached: int) -> tuple[int, bool]:
+    """The whole prompt, and whether that is certain or may still lack the cached tokens."""
+    if "uncached" in counts and "input" not in counts:
+        return counts["uncached"] + cached, True
+    if "span_input" in counts:  # By the convention it holds them, but older instrumentation leaves them out.
+        return counts["span_input"], not cached
+    total = counts["input" if "input" in counts else "some_input"]
+    if "input" not in counts and not counts.get("read_within"):
+        if counts.get("read_beside") or counts.get("write_beside"):
+            return total + cached, True
+        if "read_within" not in counts:
+            return total, not cached
+    if cached > total:
+        raise ValueError(f"more tokens are cached than the input that should hold them. {MAP_INPUT}")
+    return total, True
+
+
 def _long_write(found: Found, counts: dict[str, int]) -> int | None:
     if isinstance(parts := found.get("writes_by_ttl"), list):
         long = (part for part in parts if isinstance(part, dict) and part.get("ttl") == "1h")
@@ -169,7 +161,7 @@ def _long_write(found: Found, counts: dict[str, int]) -> int | None:
 def _reasoning_is_extra(found: Found, counts: dict[str, int], input_tokens: int) -> bool:
     """It is in xAI's chat API, which otherwise looks like OpenAI's."""
     if "total" in found:
-        return tokens(found["total"], "total") == input_tokens + counts.get("output", 0) + counts["reasoning"]
+        return tokens(found["total"], "total") == input_tokens + counts["output"] + counts["reasoning"]
     return "input" in counts and "grok" in str(found["model"])
 
 

@@ -8,16 +8,17 @@ from typing import Any
 import msgspec
 
 from sim.errors import InputError, unknown
+from sim.traces.tables import squash
 
 Found = dict[str, Any]
 
-# Names are compared as letters and digits alone. Of two that a record has, the earlier wins.
+# Case and punctuation are ignored. Of two that a record has, the less nested wins, then the earlier.
 NAMES = {
-    "time": "start_time sent_s sent_at started_at request_time timestamp time_s time ts created_at created create_time "
-    "datetime date",
+    "time": "start_time sent_s sent_at started_at timestamp time_s created_at created create_time ts datetime "
+    "time date",
     "first_token": "completion_start_time",
     "end": "end_time ended_at",
-    "ttft_s": "ttft_s",
+    "ttft_s": "ttft_s time_to_first_chunk",
     "response_s": "response_s latency_s duration_s",
     "model": "response_model model model_version model_name model_id",
     "session": "session_id session conversation_id thread_id",
@@ -33,6 +34,7 @@ NAMES = {
     # The rest cannot be mapped. APIs differ on whether `input_tokens` holds the cached tokens, and the names of the
     # cache counters tell which one wrote the record.
     "some_input": "input_tokens input_token_count",
+    "span_input": "gen_ai_usage_input_tokens gen_ai_usage_prompt_tokens",
     "read_beside": "cache_read_input_tokens cache_read_input_token_count",
     "write_beside": "cache_creation_input_tokens cache_write_input_tokens cache_write_input_token_count",
     "read_within": "cached_tokens cached_input_tokens cached_content_token_count total_cached_tokens "
@@ -44,7 +46,7 @@ NAMES = {
     "tool_input": "tool_use_prompt_token_count",
     "thoughts": "thoughts_token_count total_thought_tokens",
     "reasoning": "reasoning_tokens",
-    "total": "total_tokens",
+    "total": "total_tokens total_token_count",
     "status": "status",
     "cache_hit": "cache_hit",
     "spend": "spend",
@@ -55,10 +57,6 @@ WRAPPER = re.compile(
     "(?:prompt|input|completion|output)tokensdetails|cachewritetokensdetails|cachecreationtokendetails|cachecreation|"
     "input|output"
 )
-
-
-def squash(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
 
 
 KNOWN = {squash(name): (field, rank) for field, names in NAMES.items() for rank, name in enumerate(names.split())}
@@ -107,5 +105,7 @@ class Fields:
         while rest not in KNOWN and (wrapper := WRAPPER.match(rest)):
             rest, depth = rest[wrapper.end() :], depth + 1
         field, rank = KNOWN.get(rest, (None, 0))
+        if field in self._columns or (depth and rest == "time"):  # A `response_time` is a latency.
+            field = None
         holds_fields = not rest or any(name.startswith(path) for name in self._mapped)
-        return None if field in self._columns else field, 10 * rank + depth, path if holds_fields else None
+        return field, 100 * depth + rank, path if holds_fields else None

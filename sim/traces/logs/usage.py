@@ -82,7 +82,7 @@ def collect(requests: Iterable[Request], lines: Lines, format_name: str) -> Usag
     rows, batches = map(msgspec.structs.astuple, requests), [pl.DataFrame(schema=schema)]
     while batch := list(islice(rows, BATCH)):  # Columns take a fraction of the room of objects.
         batches.append(pl.DataFrame(dict(zip(schema, zip(*batch, strict=True), strict=True)), schema))
-    reports = pl.concat(batches).sort("sent_s", "record")
+    reports = pl.concat(batches).sort("sent_s", "input_tokens", "record")
     batches.clear()
     table = reports.with_columns(pl.col("output_tokens").max().over("identity")).filter(
         pl.col("identity").is_first_distinct()

@@ -1,0 +1,62 @@
+"""Alibaba's Bailian traces: like Mooncake's, but in seconds and with each turn linked to the one before."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from sim.errors import InputError
+from sim.schema import Amount, Tokens
+from sim.traces.hashes import HashedPrompts, PromptTokens, require_open_loop
+from sim.traces.lines import Lines
+from sim.traces.settings import TraceSettings
+from sim.workload.traffic import Labels, Traffic
+
+EXAMPLE = '{"chat_id": 1, "parent_chat_id": -1, "timestamp": 0, "input_length": 9, "output_length": 5, "hash_ids": [0]}'
+BLOCK_TOKENS = 16
+NO_PARENT = -1
+
+
+class Record(msgspec.Struct, gc=False):
+    chat_id: int
+    parent_chat_id: int
+    timestamp: Amount
+    input_length: PromptTokens
+    output_length: Tokens
+    hash_ids: list[int]
+    type: str | None = None
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return "parent_chat_id" in record and "hash_ids" in record
+
+
+def read(lines: Lines, settings: TraceSettings) -> Traffic:
+    require_open_loop(settings, "a Bailian trace")
+    prompts, classes = HashedPrompts(), []
+    parents: dict[int, int] = {}
+    for record in lines.decode(Record, EXAMPLE):
+        if record.chat_id in parents:
+            raise InputError(f"{lines.origin(lines.latest)}: this chat_id came before. Run separate traces apart.")
+        parents[record.chat_id] = record.parent_chat_id
+        prompts.add(record.timestamp, record.input_length, record.output_length, record.hash_ids)
+        classes.append(record.type)
+    return replace(
+        prompts.traffic(BLOCK_TOKENS, lines.origin),
+        session=Labels.of(_first_turns(parents, lines)),
+        traffic_class=Labels.of(classes),
+        notes=[f"A Bailian hash stands for {BLOCK_TOKENS} tokens, whatever trace.block_tokens says."],
+    )
+
+
+def _first_turns(parents: dict[int, int], lines: Lines) -> list[int]:
+    """The chat that began each one's conversation, which may lie before the trace."""
+    first: dict[int, int] = {}
+    for record, chat in enumerate(parents):
+        turns = [chat]
+        while turns[-1] not in first and (parent := parents.get(turns[-1], NO_PARENT)) != NO_PARENT:
+            turns.append(parent)
+            if len(turns) > len(parents) + 1:
+                raise InputError(f"{lines.origin(record)}: parent_chat_id leads round in a circle.")
+        first |= dict.fromkeys(turns, first.get(turns[-1], turns[-1]))
+    return [first[chat] for chat in parents]

@@ -1,6 +1,7 @@
 """The native trace: each prompt as a list of named blocks."""
 
 from array import array
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Annotated
 
@@ -21,17 +22,19 @@ KEYS = {"time_s", "prompt"}
 EXAMPLE = '{"time_s": 0, "output_tokens": 50, "prompt": [{"id": "a", "kind": "system", "tokens": 2000, "ttl": "5m"}]}'
 KIND_CODES: dict[str, int] = {kind: code for code, kind in enumerate(KINDS)}
 
+Origin = Callable[[int], str]
+
 _lifetime_s = cache(seconds)
 
 
-class Block(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class Block(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     id: str | int
     tokens: Tokens
     kind: str | None = None
     ttl: str | float | None = None
 
 
-class Record(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     time_s: Amount
     prompt: Annotated[list[Block], Meta(min_length=1)]
     output_tokens: Tokens
@@ -42,7 +45,7 @@ class Record(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     cache_key: str | int | None = None
     traffic_class: str | None = msgspec.field(default=None, name="class")
     version: str | int | None = None
-    output_id: str | int | None = None
+    output_id: str | int | list[str | int] | None = None
     ttft_s: Amount | None = None
     response_s: Amount | None = None
 
@@ -57,6 +60,11 @@ class Blocks:
 
     def code(self, name: str | int) -> int:
         return self.codes.setdefault(str(name), len(self.codes))
+
+    def answer(self, output_id: str | int | list[str | int] | None) -> tuple[int, ...]:
+        if output_id is None:
+            return ()
+        return tuple(map(self.code, output_id if isinstance(output_id, list) else [output_id]))
 
     def add(self, prompt: list[Block]) -> None:
         """Raises ValueError for a prompt that cannot be sent."""
@@ -78,12 +86,17 @@ class Blocks:
 
 
 def read(lines: Lines, settings: TraceSettings) -> Traffic:
+    return build(lines.decode(Record, EXAMPLE), lines.origin, settings)
+
+
+def build(source: Iterable[Record], origin: Origin, settings: TraceSettings) -> Traffic:
+    """The traffic of some records, whose prompts are emptied on the way."""
     blocks, records = Blocks(), []
-    for index, record in enumerate(lines.decode(Record, EXAMPLE)):
+    for index, record in enumerate(source):
         try:
             blocks.add(record.prompt)
         except ValueError as error:
-            raise InputError(f"{lines.origin(index)}: {error}.") from None
+            raise InputError(f"{origin(index)}: {error}.") from None
         record.prompt.clear()
         records.append(record)
 
@@ -95,22 +108,22 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
 
     time_s, ttft_s, response_s = column("time_s"), column("ttft_s"), column("response_s")
     if (backwards := response_s < ttft_s).any():
-        raise InputError(f"{lines.origin(int(backwards.argmax()))}: response_s is below ttft_s, but includes it.")
+        raise InputError(f"{origin(int(backwards.argmax()))}: response_s is below ttft_s, but includes it.")
     counts = np.asarray(blocks.counts)
     first = np.cumsum(counts) - counts
     ids, names = np.asarray(blocks.ids), list(blocks.codes)
     layout = Layout(np.asarray(blocks.tokens), np.asarray(blocks.kinds), ids, names, first[None], counts[None])
     input_tokens = np.add.reduceat(layout.tokens, first)
     output_tokens = column("output_tokens").astype(np.int64)
-    answers = np.array([NONE if record.output_id is None else blocks.code(record.output_id) for record in records])
-    tree, strands = _grow_tree(lines, ids, layout, answers, input_tokens, output_tokens)
+    answers = [blocks.answer(record.output_id) for record in records]
+    tree, strands = _grow_tree(origin, ids, layout, answers, input_tokens, output_tokens)
     session, tenant = labels("session"), labels("tenant")
     # Two tenants may both have a session "1".
     threads = np.where(session.codes == NONE, NONE, session.codes * (len(tenant.names) + 1) + tenant.codes + 1)
     edited_part, edited_blocks = _find_edits(blocks, first, threads, time_s)
     after, delay_s = np.full(len(records), NONE), time_s
     if settings.replay == "closed_loop":
-        after, delay_s = _think_gaps(lines, threads, time_s, response_s)
+        after, delay_s = _think_gaps(origin, threads, time_s, response_s)
     marked = np.array(blocks.markers).reshape(-1, 3).T
     return Traffic(
         tree=tree,
@@ -132,19 +145,18 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
         markers=Markers(marked[0].astype(np.int64), marked[1].astype(np.int64), marked[2]),
         ttft_s=ttft_s,
         response_s=response_s,
-        origin=lines.origin,
+        origin=origin,
     )
 
 
 def _grow_tree(
-    lines: Lines, ids: Ints, layout: Layout, answers: Ints, input_tokens: Ints, output_tokens: Ints
+    origin: Origin, ids: Ints, layout: Layout, answers: list[tuple[int, ...]], input_tokens: Ints, output_tokens: Ints
 ) -> tuple[PrefixTree, Ints]:
-    """An answer with an id joins the tree as one more block, which later prompts can repeat."""
-    answered = answers != NONE
-    behind_prompt = np.cumsum(layout.blocks())[answered]
-    counts = layout.blocks() + answered
-    nodes = number_prefixes(np.insert(ids, behind_prompt, answers[answered]), counts)
-    tokens = np.insert(layout.tokens, behind_prompt, 0)
+    """An answer joins the tree with a block for each of its ids, which later prompts can repeat."""
+    answer_blocks = np.array([len(answer) for answer in answers])
+    behind_prompt = np.repeat(np.cumsum(layout.blocks()), answer_blocks)
+    counts = layout.blocks() + answer_blocks
+    nodes = number_prefixes(np.insert(ids, behind_prompt, [code for answer in answers for code in answer]), counts)
     in_prompt = depths(counts) < np.repeat(layout.blocks(), counts)
 
     prompt_nodes, first_seen = np.unique(nodes[in_prompt], return_index=True)
@@ -154,12 +166,14 @@ def _grow_tree(
         block = resized.argmax()
         request = int(np.searchsorted(layout.first[0], block, side="right")) - 1
         raise InputError(
-            f"{lines.origin(request)}: block {block - layout.first[0, request] + 1} has {layout.tokens[block]} tokens, "
+            f"{origin(request)}: block {block - layout.first[0, request] + 1} has {layout.tokens[block]} tokens, "
             f"but {node_tokens[nodes[in_prompt][block]]} on an earlier line. Give other content another id."
         )
-    named_tokens = input_tokens.copy()
-    named_tokens[answered] += np.minimum(node_tokens[nodes[~in_prompt]], output_tokens[answered])
-    return cut_strands(nodes, running_sums(tokens, counts) - tokens, counts, named_tokens, input_tokens + output_tokens)
+    tokens, total_tokens = node_tokens[nodes], input_tokens + output_tokens
+    ends = running_sums(tokens, counts)
+    return cut_strands(
+        nodes, ends - tokens, counts, np.minimum(ends[np.cumsum(counts) - 1], total_tokens), total_tokens
+    )
 
 
 def _find_edits(blocks: Blocks, first: Ints, threads: Ints, time_s: Floats) -> tuple[Labels, Ints]:
@@ -178,12 +192,12 @@ def _find_edits(blocks: Blocks, first: Ints, threads: Ints, time_s: Floats) -> t
     return Labels.of(parts), reach
 
 
-def _think_gaps(lines: Lines, threads: Ints, time_s: Floats, response_s: Floats) -> tuple[Ints, Floats]:
+def _think_gaps(origin: Origin, threads: Ints, time_s: Floats, response_s: Floats) -> tuple[Ints, Floats]:
     """Tie each request to the latest response of its session that had ended when it was sent."""
     if (threads == NONE).all():
         raise InputError("Setting trace.replay: closed_loop needs a trace that names sessions.")
     if (untimed := (threads != NONE) & np.isnan(response_s)).any():
-        raise InputError(f"{lines.origin(int(untimed.argmax()))}: trace.replay=closed_loop needs response_s here.")
+        raise InputError(f"{origin(int(untimed.argmax()))}: trace.replay=closed_loop needs response_s here.")
     after, delay_s = np.full(len(time_s), NONE), time_s.copy()
     end_s = (time_s + response_s).tolist()
     candidates: dict[int, list[int]] = {}

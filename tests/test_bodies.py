@@ -1,0 +1,272 @@
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from helpers import assert_ledger_adds_up, misses, write_trace
+
+from sim.compose import points
+from sim.errors import InputError
+from sim.scenario.simulate import Scenario
+from sim.studies.replicate import Replicas
+from sim.traces import bodies
+from sim.traces.lines import Lines
+
+NOON_S = 1_798_891_200
+MARKER = {"cache_control": {"type": "ephemeral"}}
+RULES = "secret rules " * 1000
+SYSTEM = [{"type": "text", "text": RULES, **MARKER}]
+TOOL = {"name": "find", "description": "secret tool " * 600, "input_schema": {"type": "object"}}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(records, *overrides):
+        path = write_trace(tmp_path / "bodies.jsonl", records)
+        return bodies.read_log(Lines([path]), Replicas.of(points([], overrides)[0]).settings.trace)
+
+    return run
+
+
+@pytest.fixture
+def simulate(read):
+    def run(records, *overrides):
+        point = Replicas.of(points([], overrides)[0])
+        requests = Scenario(point.settings, read(records).traffic, point.streams(0)).run().requests
+        assert_ledger_adds_up(requests)
+        return requests
+
+    return run
+
+
+def say(text, role="user", **marker):
+    return {"role": role, "content": [{"type": "text", "text": text, **marker}]}
+
+
+def line(time_s, tokens, *messages, model="claude-sonnet-5", **body):
+    usage = {"input_tokens": tokens, "output_tokens": 20}
+    return {"time": NOON_S + time_s, "request": {"model": model, "messages": list(messages), **body}, "usage": usage}
+
+
+def blocks(traffic, request):
+    layout = traffic.layout
+    first = layout.first[0, request]
+    pooled = range(first, first + layout.count[0, request])
+    return [(layout.part_names[layout.parts[index]], int(layout.tokens[index])) for index in pooled]
+
+
+def places(traffic, request=0):
+    return [name.split(":")[0] for name, _ in blocks(traffic, request)]
+
+
+def test_a_moving_marker_and_a_plain_string_leave_the_prefix_equal(simulate):
+    first = line(0, 3000, say("q1", **MARKER), system=RULES)
+    history = {"role": "user", "content": "q1"}, say("a1", "assistant")
+    second = line(60, 3100, *history, say("q2", **MARKER), system=SYSTEM)
+    assert simulate([first, second]).select("read_tokens", "write_tokens").rows() == [(0, 3000), (3000, 100)]
+
+
+def test_a_shared_prefix_takes_its_size_from_the_smallest_prompt_in_any_order(read):
+    records = [line(0, 90_000, say("x" * 20_000), system=SYSTEM), line(9, 3001, say("?"), system=SYSTEM)]
+    forwards, backwards = read(records).traffic, read(records[::-1]).traffic
+    assert [tokens for _, tokens in blocks(forwards, 0)] == [2998, 87_002]
+    assert [blocks(forwards, 0), blocks(forwards, 1)] == [blocks(backwards, 1), blocks(backwards, 0)]
+
+
+def test_equal_bodies_and_other_models_keep_their_logged_totals(simulate):
+    records = [
+        line(0, 3000, say("q", **MARKER), system=RULES),
+        line(9, 3007, say("q", **MARKER), system=RULES),
+        line(20, 4000, say("q", **MARKER), system=RULES, model="claude-opus-5"),
+    ]
+    rows = simulate(records).select("input_tokens", "read_tokens", "write_tokens").rows()
+    assert rows == [(3000, 0, 3000), (3007, 3000, 0), (4000, 0, 4000)]
+
+
+def test_an_edited_tool_is_named_by_its_place_and_no_text_is_kept(simulate):
+    tools = [TOOL, TOOL | {"name": "edit"}], [TOOL, TOOL | {"name": "edit", "description": "other secret"}]
+    records = [line(60 * n, 6000, say("q"), tools=each, system=SYSTEM) for n, each in enumerate(tools)]
+    requests = simulate([record | {"session_id": "s"} for record in records])
+    assert requests["read_tokens"][1] == 0
+    assert "changed" in misses(requests, 1)
+    assert requests["changed_part"][1].startswith("tools-2:")
+    assert "secret" not in requests.write_csv()
+
+
+@pytest.mark.parametrize(
+    ("change", "blocks_read"),
+    [
+        ({"temperature": 0.3, "tool_choice": {"type": "auto"}, "output_config": {"effort": "high"}}, 3),
+        ({"tools": [TOOL | MARKER, {"name": "later", "defer_loading": True}]}, 3),
+        ({"tool_choice": {"type": "any"}}, 2),
+        ({"thinking": {"type": "enabled", "budget_tokens": 2000}}, 2),
+        ({"messages": [say("q", **MARKER), {"role": "user", "content": [{"type": "image", "source": {}}]}]}, 2),
+        ({"speed": "fast"}, 1),
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}, TOOL | MARKER]}, 1),
+    ],
+)
+def test_anthropic_settings_spoil_from_their_level(simulate, read, change, blocks_read):
+    records = [line(60 * n, 6000 + n, say("q", **MARKER), tools=[TOOL | MARKER], system=SYSTEM) for n in (0, 1)]
+    records[1]["request"] |= change
+    expected = sum(tokens for _, tokens in blocks(read(records).traffic, 0)[:blocks_read])
+    assert simulate(records)["read_tokens"][1] == expected
+
+
+@pytest.mark.parametrize(("change", "tokens"), [({"tool_choice": "required"}, 2944), ({"reasoning_effort": "low"}, 0)])
+def test_openai_settings_spoil_everything_or_nothing(simulate, change, tokens):
+    messages = say(RULES, "developer"), say("q")
+    records = [line(0, 3000, *messages, model="gpt-5"), line(60, 3000, *messages, model="gpt-5", **change)]
+    assert simulate(records)["read_tokens"][1] == tokens
+
+
+@pytest.mark.parametrize(("model", "kept"), [("claude-sonnet-4-5-20250929", 0), ("claude-sonnet-4-6", 1)])
+def test_older_models_drop_thinking_at_a_new_turn(read, model, kept):
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "a"}]}
+    assert len(places(read([line(0, 50, say("q"), thought, say("more"), model=model)]).traffic)) == 3 + kept
+
+
+CALL = {"name": "find", "arguments": "{}"}
+DIALECTS = {
+    "anthropic": {
+        "system": "s",
+        "tools": [TOOL],
+        "messages": [
+            say("q"),
+            {"role": "assistant", "content": [{"type": "tool_use", **CALL}]},
+            {"role": "user", "content": [{"type": "tool_result", "content": say("r", **MARKER)["content"]}]},
+        ],
+    },
+    "chat": {
+        "tools": [TOOL],
+        "messages": [
+            say("s", "system"),
+            say("q"),
+            {"role": "assistant", "content": None, "tool_calls": [{"function": CALL}]},
+            say("r", "tool", prompt_cache_breakpoint={"ttl": "12h"}),
+        ],
+    },
+    "responses": {
+        "instructions": "s",
+        "tools": [TOOL],
+        "prompt_cache_options": {"ttl": "12h"},
+        "input": [say("q"), {"type": "function_call", **CALL}, {"type": "function_call_output", "output": "r"}],
+    },
+    "converse": {
+        "system": [{"text": "s"}],
+        "toolConfig": {"tools": [{"toolSpec": TOOL}]},
+        "messages": [
+            {"role": "user", "content": [{"text": "q"}]},
+            {"role": "assistant", "content": [{"toolUse": CALL}]},
+            {"role": "user", "content": [{"toolResult": {}}, {"cachePoint": {"type": "default", "ttl": "1h"}}]},
+        ],
+    },
+    "gemini": {
+        "systemInstruction": {"parts": [{"text": "s"}]},
+        "tools": [{"functionDeclarations": [TOOL]}],
+        "contents": [
+            {"role": "user", "parts": [{"text": "q"}]},
+            {"role": "model", "parts": [{"functionCall": CALL}]},
+            {"role": "user", "parts": [{"functionResponse": {}}]},
+        ],
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "ttls_s"),
+    [("anthropic", [300]), ("chat", [43_200]), ("responses", [43_200]), ("converse", [3600]), ("gemini", [])],
+)
+def test_each_dialect_gives_the_same_kinds_and_its_own_marker(read, dialect, ttls_s):
+    traffic = read([{"time_s": 0, "body": DIALECTS[dialect]}]).traffic
+    assert places(traffic) == ["tools-1", "system-1", "user-1", "tool_use-1", "tool_result-1"]
+    assert (traffic.markers.blocks.tolist(), traffic.markers.ttl_s.tolist()) == ([5] * len(ttls_s), ttls_s)
+
+
+def test_top_level_cache_control_marks_the_last_block_that_can_be_marked(read):
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": ""}]}
+    markers = read([line(0, 50, say("q"), thought, system="s", cache_control={"ttl": "1h"})]).traffic.markers
+    assert (markers.blocks.tolist(), markers.ttl_s.tolist()) == ([2], [3600])
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 100, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 200, "output_tokens": 9},
+        {"inputTokens": 100, "cacheReadInputTokens": 700, "cacheWriteInputTokens": 200, "outputTokens": 9},
+        {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 700, "cache_write_tokens": 200}}
+        | {"output_tokens": 9},
+        {"prompt_tokens": 1000, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 200}
+        | {"completion_tokens": 4, "total_tokens": 1009},
+    ],
+)
+def test_usage_is_counted_once(read, usage):
+    log = read([line(0, 0, say("q")) | {"usage": usage}])
+    columns = log.traffic.input_tokens, log.read_tokens, log.write_tokens, log.traffic.output_tokens
+    assert [column[0] for column in columns] == [1000, 700, 200, 9]
+
+
+BODY = {"model": "gpt-5", "messages": [say("q")]}
+ANSWER = {"usage": {"prompt_tokens": 77}}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"timestamp": "2027-01-02T12:00:00Z", **BODY, **ANSWER},
+        {"Time": "2027-01-02 13:00:00", "request": {"body": BODY}, "response": {"body": ANSWER}},
+        {"ts": NOON_S * 1000, "request_body": json.dumps(BODY), "response_body": json.dumps(ANSWER)},
+        {"startTime": "2027-01-02 12:00:00 UTC", "messages": {}, "proxy_server_request": BODY, "response": ANSWER},
+        {"timestamp": NOON_S, "input": {"inputBodyJson": BODY}, "output": {"outputBodyJson": ANSWER}},
+    ],
+)
+def test_the_shapes_of_logs(read, record):
+    log = read([record], "trace.timezone=Europe/Paris")
+    assert bodies.recognises(record)
+    assert (log.start, log.traffic.delay_s[0]) == (datetime(2027, 1, 2, 12, tzinfo=UTC), 0)
+    assert (log.traffic.input_tokens[0], log.traffic.model.names) == (77, ["gpt-5"])
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"time_s": 0, "prompt": [{"id": "a"}]}, {"model": "m", "input": "1200"}, {"message": {"content": []}, **ANSWER}],
+)
+def test_other_formats_are_not_recognised(record):
+    assert not bodies.recognises(record)
+
+
+def test_lines_that_are_left_out_or_estimated_are_counted(read):
+    answered = line(0, 50, say("q")) | {"response": {"id": "msg_1"}}
+    failed = line(1, 0, say("q")) | {"status": 429}
+    log = read([answered, answered, failed, line(2, 0, say("x" * 396))])
+    assert log.traffic.input_tokens.tolist() == [50, 100]
+    assert np.isnan(log.read_tokens).tolist() == [False, True]
+    assert log.traffic.origin(1).endswith("line 4")
+    assert [note[:16] for note in log.traffic.notes[1:]] == ["1 requests that ", "1 lines repeat t", "1 requests have "]
+
+
+def test_a_fleet_reads_an_answer_that_the_next_prompt_repeats(simulate):
+    answer = {"role": "assistant", "content": "a" * 40, "tool_calls": [{"function": CALL}]}
+    records = [line(0, 1000, say("q")), line(60, 1100, say("q"), answer, say("r", "tool"))]
+    records[0]["usage"]["output_tokens"] = 65
+    assert simulate(records, "model=llama-3.1-8b", "fleet.block_tokens=16")["read_tokens"][1] == 1056
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"time": "01/02/2027 10:00"}, "needs a time"),
+        ({"time": "2027-01-02"}, "needs a time"),
+        ({"time": 3000}, "no Unix time"),
+        ({"time_s": 5}, "one clock"),
+        ({"usage": {"input_tokens": "secret"}}, "whole numbers"),
+        ({"request": {}}, "no request body"),
+        ({"request": {"messages": ["secret"]}}, "not one that the API"),
+        ({"request": {"messages": [say("q", "secret")]}}, "role must be"),
+        ({"request": {"messages": [say("q", cache_control={"ttl": "secret"})]}}, "duration"),
+        ({"request": BODY | {"previous_response_id": "secret"}}, "on the server"),
+    ],
+)
+def test_a_bad_line_is_named_without_its_text(read, change, message):
+    with pytest.raises(InputError, match=f"line 2: .*{message}") as error:
+        read([line(0, 50, say("q")), line(1, 50, say("q")) | change])
+    assert "secret" not in str(error.value)

@@ -94,7 +94,8 @@ class Lines:
             except UnicodeDecodeError:
                 raise InputError(f"{self.origin(self.latest)}: not UTF-8 text. Save it as UTF-8.") from None
             except (msgspec.DecodeError, RecursionError) as error:
-                if self.live and not isinstance(error, msgspec.ValidationError) and not bytes(text).endswith(b"\n"):
+                whole = isinstance(error, msgspec.ValidationError) or "trailing" in str(error)
+                if self.live and not whole and not bytes(text).endswith(b"\n"):
                     self.tally[CUT_OFF] += 1
                     return
                 problem = str(error).replace("`$.", "`")

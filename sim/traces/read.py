@@ -59,24 +59,28 @@ def _choose(settings: TraceSettings) -> tuple[ModuleType, list[Path], list[Path]
         try:
             found.setdefault(path.resolve(), (path, _recognise(path, fields)))
         except InputError as error:
-            # A damaged file must not pass for one of a folder's unrelated files.
-            if named or (TRACE_SUFFIXES.intersection(path.suffixes) and not isinstance(error, UnknownFormatError)):
+            if named:
                 raise
             skipped[path] = error
-    suspects = [error for path, error in skipped.items() if TRACE_SUFFIXES.intersection(path.suffixes)]
-    if not found:
-        raise suspects[0] if suspects else InputError(f"{', '.join(settings.paths)}: holds no trace or log.")
-    (first, reader), *others = found.values()
-    for path, other in others:
-        if other is not reader:
-            raise InputError(f"{first} and {path} are in different formats. Run them apart.")
-    if suspects and reader in TRACES:
-        raise suspects[0]
-    return reader, [path for path, _ in found.values()], sorted(skipped, key=_looks_unrelated)
+    readers = {reader: path for path, reader in found.values()}
+    # A damaged file must not pass for one of a folder's unrelated files. Only logs keep other JSON Lines beside them.
+    suffixes = TRACE_SUFFIXES | {_suffix(path) for path, _ in found.values()} - {""}
+    for path, problem in skipped.items():
+        if isinstance(problem, UnknownFormatError):
+            if _suffix(path) in TRACE_SUFFIXES and readers.keys() <= set(TRACES):
+                raise problem
+        elif _suffix(path) in suffixes:
+            raise problem
+    if not readers:
+        raise InputError(f"{', '.join(settings.paths)}: holds no trace or log. Name a file to see why it is none.")
+    if len(readers) > 1:
+        raise InputError(f"{' and '.join(map(str, readers.values()))} are in different formats. Run them apart.")
+    likeliest_first = sorted(skipped, key=lambda path: _suffix(path) not in suffixes)
+    return next(iter(readers)), [path for path, _ in found.values()], likeliest_first
 
 
-def _looks_unrelated(path: Path) -> bool:
-    return {*TRACE_SUFFIXES, ".csv", ".parquet"}.isdisjoint(path.suffixes)
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _files(paths: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
@@ -95,14 +99,15 @@ def _files(paths: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
 def _recognise(path: Path, fields: Fields) -> ModuleType:
     if "tool-results" in path.parts[-2:-1]:  # Claude Code saves whatever its tools print here, even other logs.
         raise UnknownFormatError(f"{path}: the output of a tool, not a transcript. Move it to read it.")
+    in_lines = _suffix(path) in TRACE_SUFFIXES
     if not tables.is_json(path):
         if tables.has_header(path, azure.is_header):
             return azure
         if tables.has_header(path, partial(table.is_header, fields)):
             return table
         with opened(path) as file:
-            file.readline(tables.HEAD_BYTES).decode()
-        raise InputError(
+            file.readline(tables.HEAD_BYTES).decode()  # Another encoding is the likelier cause.
+        raise (InputError if in_lines else UnknownFormatError)(
             f"{path}, line 1: not a JSON object, nor the header of a table with a time and input tokens. {MAP_COLUMNS}"
         )
     lines = Lines([path], live=True)
@@ -118,7 +123,7 @@ def _recognise(path: Path, fields: Fields) -> ModuleType:
     if lines.latest < 0:
         raise UnknownFormatError(f"{path}: holds no requests.")
     if lines.tally and not lines.latest:
-        raise UnknownFormatError(f"{lines.origin(0)}: not a JSON object, or cut short.")
+        raise (UnknownFormatError if in_lines else InputError)(f"{lines.origin(0)}: not a JSON object, or cut short.")
     raise UnknownFormatError(
         f"{lines.origin(0)}: not a known trace format. A native line looks like {native.EXAMPLE}, a Mooncake line like "
         f"{mooncake.EXAMPLE} and a usage log's like {table.EXAMPLE}. {MAP_COLUMNS}"

@@ -22,7 +22,8 @@ PARQUET_MAGIC = b"PAR1"
 HEAD_BYTES = 2**16
 TITLE_LINES = 20
 PARQUET_ROWS = 20_000
-WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]00?)?|(\d{1,3}(?:[,'\s]\d{3})+)(?:\.00?)?")
+WHOLE_NUMBER = re.compile(r"(?:(\d+)|(\d{1,3}(?:[,'\s]\d{3})+))(?:[.,]00?|e\+?(\d\d?))?")
+"""Leaves out 1.234, which is ambiguous, and 1.23E+03, which is rounded."""
 
 
 @lru_cache
@@ -34,7 +35,7 @@ def squash(name: str) -> str:
 def tokens(value: Any, name: str) -> int:
     """Raises ValueError if it is not a count of tokens."""
     if type(value) is not int and (match := WHOLE_NUMBER.fullmatch(str(value).strip())):
-        value = int(match[1] or re.sub(r"\D", "", match[2]))
+        value = int(match[1] or re.sub(r"\D", "", match[2])) * 10 ** int(match[3] or 0)
     if type(value) is not int or not 0 <= value <= MAX_TOKENS:
         raise ValueError(f"the {name} tokens are not a plain whole number from 0 to {MAX_TOKENS}")
     return value

@@ -83,7 +83,7 @@ class Times:
         for row, text in texts.items():
             text = re.sub(r" ?(UTC|GMT)$", "Z", re.sub(r"^[A-Z][a-z]+day,|^[A-Z][a-z]{2},", "", text.strip()))
             day, *clock = re.split(r"[ ,T]+(?=\d+:)", text, maxsplit=1)
-            text = " ".join([*re.findall(r"\w+", day), *clock])
+            text = re.sub(r"(\.\d{6})\d+", r"\1", " ".join([*re.findall(r"\w+", day), *clock]))
             for date in list(readings):
                 if time := self._parse(text, date):
                     readings[date][row] = time

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from sim.errors import InputError
@@ -87,10 +87,7 @@ class Counters:
         output = counts["output"] + counts.get("thoughts", 0)
         if counts.get("reasoning") and _reasoning_is_extra(found, counts, total):
             output += counts["reasoning"]
-        identity = hash((_label(found, "id") or (str(found["time"]), output), session, model, total, read, write))
-        if "id" not in found:  # Equal rows are separate requests within a file, and an overlap between files.
-            self._alike[identity] += 1
-            identity = hash((identity, self._alike[identity]))
+        identity = self._identity(found, (session, model, total, read, write), output)
         request = Request(
             sent_s=0,
             ttft_s=_seconds(found, "ttft_s"),
@@ -111,6 +108,13 @@ class Counters:
         self._moments.append((found["time"], found.get("first_token"), found.get("end")))
         if not certain:
             self._doubtful.append((request, "span_input" in counts))
+
+    def _identity(self, found: Found, content: Hashable, output: int) -> int:
+        if (name := _label(found, "id")) and not name.isdigit():  # A number may just count the rows of its file.
+            return hash((name, content))
+        # Equal rows are separate requests within a file, and an overlap between files.
+        self._alike[row := hash((name, str(found["time"]), content, output))] += 1
+        return hash((row, self._alike[row]))
 
     def _settle_doubts(self) -> None:
         """One input smaller than its cached tokens shows that a model's inputs never hold them."""

@@ -20,7 +20,7 @@ NAMES = {
     "end": "end_time ended_at",
     "ttft_s": "ttft_s time_to_first_chunk",
     "response_s": "response_s latency_s duration_s",
-    "model": "response_model model model_version model_name model_id",
+    "model": "model response_model model_version model_name model_id",
     "session": "session_id session conversation_id thread_id",
     "class": "class call_type endpoint operation_name",
     "tenant": "tenant",
@@ -49,7 +49,7 @@ NAMES = {
     "total": "total_tokens total_token_count",
     "status": "status",
     "cache_hit": "cache_hit",
-    "spend": "spend",
+    "spend": "spend response_cost",
 }
 MAPPABLE = list(NAMES)[: list(NAMES).index("some_input")]
 WRAPPER = re.compile(

@@ -76,6 +76,7 @@ prices:                    # US dollars a million tokens. Unset: the list price.
   storage: null            # A million token-hours.
   write_multiplier: null   # The write price of a caching.ttl that is not sold, as a multiple of the input price.
   multiplier: 1            # On the whole bill, for a negotiated discount.
+  date: null               # Use this day's prices throughout. Unset: each request's own day's.
   batch: false
   regional: false          # A regional endpoint, or US-only inference.
 

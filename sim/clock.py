@@ -9,6 +9,9 @@ import simpy
 # What happens at one instant happens in this order, so a step is planned with everything that is known by then.
 EXPIRY, STEP_END, SEND, PING_DUE, STEP_START = range(5)
 
+MOMENT_S = 1e-3
+"""The resolution of a log's times."""
+
 
 class Alarm(simpy.Event):
     """A timeout at an absolute time.

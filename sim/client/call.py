@@ -44,6 +44,8 @@ class Call(msgspec.Struct, gc=False):
     worker: int = 0
     """Or a gateway's account."""
     preemptions: int = 0
+    warmed: int = 0
+    """1 if it read what something outside the log is assumed to have cached."""
     eligible_tokens: int = 0
     read_tokens: int = 0
     write_tokens: int = 0

@@ -42,6 +42,9 @@ class IntervalCache:
             if store.boundary(tokens) >= rules.minimum_tokens:
                 store.store(strand, hit, tokens, now_s, call.finish_s + self._write_delay_s, expiry_s)
 
+    def warm(self, call: Call, tokens: int) -> None:
+        self._store.store(call.strand, 0, tokens, call.start_s, call.start_s, self._lives.expiry_s(call))
+
 
 class UnitCache:
     """Stores whole units: a prompt, a prompt with its answer, and what a prompt had in common with earlier ones."""
@@ -76,3 +79,6 @@ class UnitCache:
             store.write(strand, tokens, now_s, call.finish_s + self._write_delay_s, expiry_s)
         if call.input_tokens >= rules.minimum_tokens:
             call.eligible_tokens = call.input_tokens
+
+    def warm(self, call: Call, tokens: int) -> None:
+        self._store.write(call.strand, tokens, call.start_s, call.start_s, self._lives.expiry_s(call))

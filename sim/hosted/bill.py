@@ -9,17 +9,15 @@ from sim.workload.tree import Floats
 
 
 def bill(calls: Calls, rules: Rules, prices: PriceList) -> dict[str, Floats]:
-    """For the calls of one model. A write's price replaces the input price; it is not added to it."""
+    """For the calls of one model."""
     total, read, write, long_write = (calls[f"{name}_tokens"] for name in ("input", "read", "write", "long_write"))
     usd = prices.rates(calls[f"{rules.priced_at}_s"], total)
-    creation_usd = usd.input * rules.creation_multiplier
+    input_usd, first_use_usd = usd.of_input(total, read, write, long_write), usd.write
     if rules.mechanism == "objects":  # A request reads the object that was made for it.
-        write_usd = write * usd.read + calls["created_tokens"] * creation_usd
+        creation_usd = usd.input * rules.creation_multiplier
+        input_usd = usd.of_input(total, read + write, 0 * write, long_write) + calls["created_tokens"] * creation_usd
         first_use_usd = creation_usd + usd.read
-    else:
-        write_usd = (write - long_write) * usd.write + long_write * usd.long_write
-        first_use_usd = usd.write
-    input_usd = (total - read - write) * usd.input + read * usd.read + write_usd
+    write_usd = input_usd - (total - read - write) * usd.input - read * usd.read
     output_usd = calls["output_tokens"] * usd.output
     storage_usd = calls["stored_token_hours"] * usd.storage
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -31,5 +29,6 @@ def bill(calls: Calls, rules: Rules, prices: PriceList) -> dict[str, Floats]:
         "output_cost_usd": output_usd,
         "storage_cost_usd": storage_usd,
         "no_cache_input_cost_usd": total * usd.input * (calls["ping"] == 0),
+        "miss_cost_usd": input_usd - total * usd.read,
         "break_even_uses": np.where(usd.input > usd.read, break_even_uses, np.nan),
     }

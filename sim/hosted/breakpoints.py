@@ -58,7 +58,7 @@ def find_breakpoints(
         lifetime, ttl_s = _sold_lifetimes(markers, traffic, offer, foreign, notes), np.empty(0)
     if rules.mechanism == "breakpoints":
         _check(markers, lifetime, traffic, offer)
-        if layout is not None:
+        if layout is not None and not layout.coarse:
             floor_blocks = _look_back(markers, layout, offer)
     elif rules.mechanism == "boundaries":
         default = [float(each.ttl) for each in offer.lifetimes].index(default_ttl_s)
@@ -71,6 +71,8 @@ def find_breakpoints(
         )
         return Breakpoints(first, blocks * traffic.hash_block_tokens, np.ones_like(blocks), lifetime, ttl_s)
     end, floor = (layout.measure(layout.tokens, request, each) for each in (blocks, floor_blocks))
+    if layout.coarse:
+        return Breakpoints(first, end, np.ones_like(end), lifetime, ttl_s)
     return Breakpoints(first, end, np.maximum(floor, 1), lifetime, ttl_s, can_stop)
 
 

@@ -19,6 +19,9 @@ class PromptCache(Protocol):
     def use(self, call: Call, hit: int) -> None:
         """Once the call's times are known: refresh what it read, store the rest, and count its writes."""
 
+    def warm(self, call: Call, tokens: int) -> None:
+        """Something outside the traffic has just cached that much of the call's prompt."""
+
 
 class NoCache:
     def longest(self, call: Call) -> int:
@@ -28,6 +31,9 @@ class NoCache:
         pass
 
     def use(self, call: Call, hit: int) -> None:
+        pass
+
+    def warm(self, call: Call, tokens: int) -> None:
         pass
 
 
@@ -43,6 +49,9 @@ class IdealCache(NoCache):
     def use(self, call: Call, hit: int) -> None:
         self._sent.add(call.strand, call.input_tokens)
         call.eligible_tokens = call.input_tokens
+
+    def warm(self, call: Call, tokens: int) -> None:
+        self._sent.add(call.strand, tokens)
 
 
 def ideal_writes(tree: PrefixTree, strands: Ints, input_tokens: Ints, read_tokens: Ints) -> Ints:

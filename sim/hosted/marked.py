@@ -67,6 +67,14 @@ class MarkedCache:
                     call.strand, end, now_s, call.first_token_s + self._write_delay_s, expiry_s
                 )
 
+    def warm(self, call: Call, tokens: int) -> None:
+        """For the lifetime of the first breakpoint that covers it."""
+        covering = (self._lifetime[index] for index in self._markers(call) if self._end[index] >= tokens)
+        lifetime = next((each for each in covering if each != LOOK_ONLY), None)
+        if lifetime is not None and tokens >= self._rules.minimum_tokens:
+            expiry_s = self._lives[lifetime].expiry_s(call)
+            self._stores[lifetime].write(call.strand, tokens, call.start_s, call.start_s, expiry_s)
+
     def _markers(self, call: Call) -> range:
         """A ping resends only the start of its request, with the breakpoints that are in it."""
         first, stop = self._first[call.request], self._first[call.request + 1]

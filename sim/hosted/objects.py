@@ -42,6 +42,9 @@ class ObjectCache:
             self._expiry_s[prefix] = now_s + ttl_s
         call.write_tokens = 0 if hit else call.eligible_tokens
 
+    def warm(self, call: Call, tokens: int) -> None:
+        """An object is there only if the application makes it."""
+
     def _marked(self, call: Call) -> Iterator[tuple[tuple[int, int], float]]:
         """The (strand, end) of each prefix that can be an object, and its lifetime. Longest first."""
         for index in reversed(range(self._first[call.request], self._first[call.request + 1])):

@@ -20,7 +20,7 @@ from sim.hosted.offer import Offer
 from sim.schema import seconds
 from sim.workload.draws import Lots
 from sim.workload.traffic import Traffic
-from sim.workload.tree import Coverage, Ints, PrefixTree
+from sim.workload.tree import Coverage, Floats, Ints, PrefixTree
 
 
 class CachePlan:
@@ -33,13 +33,14 @@ class CachePlan:
         uncached: bool,
         catalogue: Catalogue,
         lots: Lots,
+        life_bounds_s: tuple[Floats, Floats] | None,
     ) -> None:
         self.offer, self.rules = offer, offer.rules
         self.notes: list[str] = []
         self.mechanism = (
             "none" if uncached else caching.mode if caching.mode in ("none", "ideal") else offer.rules.mechanism
         )
-        self._traffic, self._lots = traffic, lots
+        self._traffic, self._lots, self._life_bounds_s = traffic, lots, life_bounds_s
         self._breakpoints: Breakpoints | None = None
         if self.mechanism in ("none", "ideal"):
             unbounded = {"minimum_tokens": 0, "report_tokens": 1, "hit_chance": 1, "spill_share": 0}
@@ -55,7 +56,7 @@ class CachePlan:
         """Makes the cache of an account."""
         if self.mechanism in ("none", "ideal"):
             return NoCache if self.mechanism == "none" else partial(IdealCache, Coverage(tree))
-        lives = [Lives(lifetime, self.rules, self._lots) for lifetime in self.offer.lifetimes]
+        lives = [Lives(lifetime, self.rules, self._lots, self._life_bounds_s) for lifetime in self.offer.lifetimes]
         if self._breakpoints is None:
             return partial(IntervalCache if self.mechanism == "intervals" else UnitCache, tree, self.rules, lives[0])
         if self.mechanism == "objects":

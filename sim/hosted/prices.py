@@ -29,6 +29,11 @@ class Rates:
     output: Floats
     storage: Floats
 
+    def of_input(self, total: Ints, read: Ints, write: Ints, long_write: Ints) -> Floats:
+        """A write's price replaces the input price; it is not added to it."""
+        plain_and_read: Floats = (total - read - write) * self.input + read * self.read
+        return plain_and_read + (write - long_write) * self.write + long_write * self.long_write
+
 
 class PriceList:
     def __init__(self, offer: Offer, settings: PriceSettings, start: datetime, dated: bool) -> None:
@@ -58,7 +63,9 @@ class PriceList:
 
     def rates(self, time_s: Floats, input_tokens: Ints) -> Rates:
         epoch_s = self._start.timestamp() + time_s
-        days, day = np.unique(epoch_s // DAY_S, return_inverse=True)
+        fixed = self._settings.date
+        dates = epoch_s // DAY_S if fixed is None else np.full(len(time_s), (fixed - NOON.date()).days)
+        days, day = np.unique(dates, return_inverse=True)
         noons = [NOON + timedelta(days=min(index, 2e6)) for index in days.tolist()]
         listed = [self.listing.get_prices(noon) if self.listing else ModelPrice() for noon in noons]
         scale = self._multiplier / 1e6 * self._peak_multiplier(epoch_s)
@@ -121,7 +128,9 @@ class PriceList:
         if peak is None:
             return 1
         day, hour = (epoch_s // DAY_S).astype("datetime64[D]"), epoch_s % DAY_S / 3600
-        in_force = day >= np.datetime64(peak.since)
+        in_force = (day if self._settings.date is None else np.datetime64(self._settings.date)) >= np.datetime64(
+            peak.since
+        )
         if self._dated:
             hours = np.any([(start <= hour) & (hour < end) for start, end in peak.hours_utc], axis=0)
             share = hours & np.is_busday(day, holidays=peak.holidays)

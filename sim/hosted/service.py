@@ -34,6 +34,9 @@ class Service:
         if rules.spill_per_minute and rules.spill_share:
             self._spill = Spill(identities.tree, rules.spill_per_minute, rules.spill_share, lots.draw("spill"))
             self._caches.append(make_cache())  # The cold machines: never read, but they explain later misses.
+        logged = traffic.logged
+        self._logged_reads = None if logged is None else logged.read_tokens.data
+        self._warm = None if logged is None or logged.warm_tokens is None else logged.warm_tokens.data
         self._recorded = None
         if traffic.ttft_s is not None and traffic.response_s is not None:
             self._recorded = traffic.ttft_s.data, traffic.response_s.data
@@ -55,6 +58,11 @@ class Service:
         spilt = self._spill is not None and self._spill.spills(call)
         cache = self._caches[-1 if spilt else call.worker]
         hit = found = cache.longest(call)
+        if self._warm is not None and self._warm[call.request] > hit and not call.ping:
+            found_before = found
+            cache.warm(call, self._warm[call.request])
+            hit = found = cache.longest(call)
+            call.warmed = hit > found_before
         if spilt or (self._chances is not None and self._chances[call.lot] >= self.rules.hit_chance):
             hit = 0
         call.read_tokens = hit - hit % self.rules.report_tokens
@@ -65,7 +73,7 @@ class Service:
 
     def _time(self, call: Call) -> None:
         latency, read = self._latency, call.read_tokens
-        ttft_s = latency.base_s + (call.input_tokens - read) * latency.prefill_token_s + read * latency.read_token_s
+        ttft_s = latency.ttft_s(call.input_tokens, read)
         streaming_s = call.output_tokens * latency.output_token_s
         response_s = ttft_s + streaming_s
         if self._recorded is not None and not call.ping:
@@ -74,6 +82,10 @@ class Service:
                 ttft_s, response_s = recorded_ttft_s, recorded_ttft_s + streaming_s
             if not isnan(recorded_response_s):
                 ttft_s, response_s = min(ttft_s, recorded_response_s), recorded_response_s
+            if self._logged_reads is not None:  # A logged time would hide the effect of reading more or less.
+                saved_s = (read - self._logged_reads[call.request]) * (latency.prefill_token_s - latency.read_token_s)
+                saved_s = saved_s if saved_s < ttft_s else ttft_s
+                ttft_s, response_s = ttft_s - saved_s, response_s - saved_s
         call.first_token_s = call.start_s + ttft_s
         call.finish_s = call.start_s + response_s
 

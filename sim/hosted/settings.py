@@ -1,6 +1,7 @@
 """The settings of a hosted back end."""
 
-from typing import Annotated
+import datetime
+from typing import Annotated, Any
 
 from msgspec import Meta, field
 
@@ -23,6 +24,7 @@ class PriceSettings(OwnPrices, frozen=True, kw_only=True):
     multiplier: Amount
     batch: bool
     regional: bool
+    date: datetime.date | None
 
 
 class LatencySettings(Section, frozen=True):
@@ -30,6 +32,10 @@ class LatencySettings(Section, frozen=True):
     prefill_token_s: Amount
     read_token_s: Amount
     output_token_s: Amount
+
+    def ttft_s(self, input_tokens: Any, read_tokens: Any) -> Any:
+        """Of one request, or of columns of them."""
+        return self.base_s + (input_tokens - read_tokens) * self.prefill_token_s + read_tokens * self.read_token_s
 
 
 class LimitSettings(Section, frozen=True):

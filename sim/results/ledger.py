@@ -7,6 +7,7 @@ import polars as pl
 from msgspec.structs import astuple, fields
 
 from sim.client.call import PURPOSES, Call, Calls
+from sim.workload.logged import UNEXPLAINED
 from sim.workload.traffic import NONE, Labels, Traffic
 from sim.workload.tree import Floats, Ints
 
@@ -49,16 +50,25 @@ def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict
     def names(labels: Labels) -> pl.Series:
         return _names(labels.codes[request], list(labels.names))
 
+    def of_requests(values: Ints) -> pl.Series:
+        return pl.Series(values).scatter(np.arange(len(traffic), len(calls)), None)
+
     request, total, read, write = map(column, ("request", "input_tokens", "read_tokens", "write_tokens"))
     # An answer can be read although it was never sent.
     repeated = np.maximum(read, column("repeated_tokens"))
     known = np.maximum(repeated, column("known_tokens"))
     edited = np.maximum(known, np.maximum(column("edited_tokens"), np.minimum(traffic.edited_tokens[request], total)))
     part = np.where(column("edited_part") == NONE, traffic.edited_part.codes[request], column("edited_part"))
+    names_unexplained = [name == UNEXPLAINED and traffic.logged is not None for name in traffic.edited_part.names]
+    unexplained = np.array([*names_unexplained, False])[part]
+    logged = {}
+    if traffic.logged is not None:
+        counters = {"read": traffic.logged.read_tokens, "write": traffic.logged.write_tokens}
+        logged = {f"logged_{name}_tokens": of_requests(tokens[request]) for name, tokens in counters.items()}
     rolls_out = any(change.settings.rollout for changes in traffic.changes for change in changes)
     return pl.DataFrame(
         {
-            "request": pl.Series(request).scatter(np.arange(len(traffic), len(calls)), None),
+            "request": of_requests(request),
             "purpose": _names(column("ping"), list(PURPOSES)),
             "session": names(traffic.session),
             "tenant": names(traffic.tenant),
@@ -72,13 +82,16 @@ def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict
             "uncached_tokens": total - read - write,
             **columns("output_tokens", "long_write_tokens", "eligible_tokens"),
             **{name: pl.Series(values[order], nan_to_null=True) for name, values in costs.items()},
+            **logged,
             **columns("worker", "preemptions"),
             "miss_new_tokens": total - edited,
-            "miss_changed_tokens": edited - known,
+            "miss_changed_tokens": np.where(unexplained, 0, edited - known),
             "miss_isolated_tokens": known - repeated,
             **columns(*(f"miss_{cause}_tokens" for cause in REPEAT_CAUSES)),
-            "miss_unexplained_tokens": np.zeros(len(calls), np.int64),
-            "changed_part": _names(np.where(edited > known, part, NONE), list(traffic.edited_part.names)),
+            "miss_unexplained_tokens": (edited - known) * unexplained,
+            "changed_part": _names(
+                np.where((edited > known) & ~unexplained, part, NONE), list(traffic.edited_part.names)
+            ),
         }
     )
 

@@ -1,5 +1,7 @@
 """What a hosted run assumes."""
 
+from datetime import datetime
+
 import numpy as np
 
 from sim.hosted.offer import Offer
@@ -13,21 +15,26 @@ PRICE_RULES = "priced_at", "framing_tokens"
 """These matter even without a cache."""
 
 
-def run_notes(settings: Settings, traffic: Traffic) -> list[str]:
+def run_notes(settings: Settings, traffic: Traffic, start: datetime) -> list[str]:
     prices, latency = settings.prices, settings.latency
-    notes = [f"List prices are those of genai-prices, with time 0 on {settings.start_time:%Y-%m-%d}."]
+    when = f"as of {prices.date}" if prices.date else f"with time 0 on {start:%Y-%m-%d}"
+    notes = [f"List prices are those of genai-prices, {when}."]
     if own := [key for key in OwnPrices.__struct_fields__ if getattr(prices, key) is not None]:
         moved = " The other cache prices move with the input price." * ("input" in own)
         notes.append(f"Your prices replace them for: {', '.join(own)}.{moved}")
     if prices.batch:
         notes.append("A batch is priced, but sent and cached like live traffic. Real batches hit on a best effort.")
-    if any(times is None or np.isnan(times).any() for times in (traffic.ttft_s, traffic.response_s)):
+    if traffic.logged is not None or any(
+        times is None or np.isnan(times).any() for times in (traffic.ttft_s, traffic.response_s)
+    ):
         notes.append(
             f"Latency is assumed, not measured: {latency.base_s:g} s, plus {latency.prefill_token_s * 1e6:g} µs a "
             f"token computed and {latency.read_token_s * 1e6:g} µs a token read, then "
             f"{latency.output_token_s * 1e3:g} ms a token of output."
         )
-    if traffic.ttft_s is not None and not np.isnan(traffic.ttft_s).all():
+    if traffic.logged is not None and traffic.ttft_s is not None:
+        notes.append("Where the log has times they are used instead, adjusted by the modelled change in prefill.")
+    elif traffic.ttft_s is not None and not np.isnan(traffic.ttft_s).all():
         notes.append("Recorded times replace the latency model, so they do not change with hits and misses.")
     if settings.limits.apply:
         notes.append(
@@ -37,7 +44,7 @@ def run_notes(settings: Settings, traffic: Traffic) -> list[str]:
     return notes
 
 
-def model_notes(offer: Offer, plan: CachePlan, settings: Settings) -> list[str]:
+def model_notes(offer: Offer, plan: CachePlan, settings: Settings, dated: bool) -> list[str]:
     notes = []
     caches = plan.mechanism not in ("none", "ideal")
     idle = {"reads_count"} if not settings.limits.apply else set()
@@ -52,7 +59,7 @@ def model_notes(offer: Offer, plan: CachePlan, settings: Settings) -> list[str]:
     if settings.prices.batch and not offer.rules.batch_caches:
         notes.append(f"{offer.name} caches nothing in a batch here.")
     if (peak := offer.rules.peak) is not None:
-        if settings.start is None:
+        if not dated:
             notes.append(f"The peak hours of {offer.name} are averaged over the week. Set start for actual times.")
         elif not peak.holidays:
             notes.append(f"No public holiday is exempt from the peak hours of {offer.name} (provider.peak.holidays).")

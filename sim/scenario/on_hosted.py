@@ -1,6 +1,7 @@
 """A scenario on hosted models."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ from sim.results.summary import Summary
 from sim.scenario.hosted_notes import model_notes, run_notes
 from sim.scenario.models import catalogue_name, note_long_prompts
 from sim.scenario.venue import Brief, Terms
+from sim.schema import as_typed
 from sim.workload.tree import Floats, PrefixTree
 
 
@@ -37,21 +39,23 @@ class OnHosted:
             self.models = list(dict.fromkeys([*self.models, fallback]))
             self._fallback = self.models.index(fallback)
         self.ignores: tuple[str, ...] = "fleet", "eviction", "timing", *["router"] * (settings.gateway.accounts == 1)
-        self.notes = run_notes(settings, traffic)
+        self.notes = run_notes(settings, traffic, brief.start_or_default)
         self._plans, self._prices, self.terms = [], [], []
         for code, name in enumerate(self.models):
-            offer = Offer.of(name, brief.catalogue, settings.provider, settings.caching, settings.prices)
+            fitted = self._fitted_rules(name)
+            offer = Offer.of(name, brief.catalogue, fitted | settings.provider, settings.caching, settings.prices)
+            bounds_s = traffic.logged.life_bounds_s if traffic.logged and fitted else None
             used = (models.codes == code) | (code == self._fallback)
             uncached = settings.prices.batch and not offer.rules.batch_caches
-            plan = CachePlan(offer, traffic, used, settings.caching, uncached, brief.catalogue, brief.lots)
-            prices = PriceList(offer, settings.prices, settings.start_time, dated=settings.start is not None)
+            plan = CachePlan(offer, traffic, used, settings.caching, uncached, brief.catalogue, brief.lots, bounds_s)
+            prices = PriceList(offer, settings.prices, brief.start_or_default, dated=brief.start is not None)
             self._plans.append(plan)
             self._prices.append(prices)
             resend = partial(self._resend, plan)
             self.terms.append(
                 Terms(offer.rules.isolation == "workspace", offer.rules.keyed, offer.rules.invalidates, resend)
             )
-            self.notes += plan.notes + model_notes(offer, plan, settings)
+            self.notes += plan.notes + model_notes(offer, plan, settings, dated=brief.start is not None)
         if all(plan.offer.lifetimes[0].write_price != "input_mtok" for plan in self._plans):
             self.ignores += ("prices.write_multiplier",)
         contexts = [prices.listing.context_window if prices.listing else None for prices in self._prices]
@@ -105,6 +109,15 @@ class OnHosted:
                 total = pl.sum_horizontal(counters[term] for term in terms)
                 usage.setdefault(f"usage.{field}", []).append(pl.when(model=plan.offer.name).then(total))
         return requests.with_columns(**{field: pl.coalesce(cases) for field, cases in usage.items()})
+
+    def _fitted_rules(self, model: str) -> dict[str, Any]:
+        logged, catalogue = self._brief.traffic.logged, self._brief.catalogue
+        for name, rules in logged.rules.items() if logged else ():
+            if catalogue.model_named(name) == model:
+                fitted = ", ".join(f"provider.{key}={as_typed(value)}" for key, value in rules.items())
+                self.notes.append(f"Fitted to the log for {model}: {fitted}.")
+                return rules
+        return {}
 
     @staticmethod
     def _resend(plan: CachePlan) -> Resend:

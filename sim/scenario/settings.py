@@ -50,7 +50,3 @@ class Settings(Section, frozen=True):
     eviction: dict[str, Any]
     timing: dict[str, Any]
     warmup_s: Duration = field(name="warmup")
-
-    @property
-    def start_time(self) -> datetime:
-        return (self.start or self.default_start).time

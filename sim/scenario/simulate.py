@@ -19,6 +19,7 @@ from sim.client.versions import Versions
 from sim.errors import InputError
 from sim.results.ledger import Ledger, request_table
 from sim.results.summary import Summary, break_down, summarise
+from sim.scenario.from_log import compare_with_log, retimed
 from sim.scenario.models import choose_models
 from sim.scenario.policies import policy
 from sim.scenario.settings import Settings
@@ -47,12 +48,17 @@ class Scenario:
         models = choose_models(settings, traffic, catalogue, self._notes)
         router, self._rng = policy("router", settings.router, 2, settings.config_dir), streams.generator("router")
         lots = Lots(streams.branch("lots"), len(traffic))
-        self._brief = Brief(settings, traffic, models, catalogue, lots, lambda targets: router(targets, self._rng))
+        moved = [catalogue.model_named(name) for name in traffic.model.names] != list(
+            models.names
+        ) and settings.model not in (None, "logged")
+        traffic = retimed(traffic, settings.latency, moved)
+        self._brief = Brief(settings, traffic, models, catalogue, lots, lambda each: router(each, self._rng), moved)
         self.venue = _venue(self._brief)
 
     def run(self) -> Outcome:
         unused_rng = self._rng.bit_generator.state
         requests, figures = self._requests()
+        logged = self._brief.traffic.logged
         warmup_s = float(self._brief.settings.warmup_s)
         usage = requests.select(pl.selectors.starts_with("usage.").sum()).to_dicts()
         return Outcome(
@@ -60,7 +66,8 @@ class Scenario:
             summary=summarise(requests, warmup_s) | (usage[0] if usage else {}) | figures,
             breakdown=break_down(requests, warmup_s),
             assumptions=list(dict.fromkeys(self._notes + self.venue.notes)),
-            random=bool(self._brief.lots.drawn) or self._rng.bit_generator.state != unused_rng,
+            random=bool(self._brief.lots.drawn or (logged and logged.drawn))
+            or self._rng.bit_generator.state != unused_rng,
         )
 
     def _requests(self) -> tuple[pl.DataFrame, Summary]:
@@ -68,6 +75,8 @@ class Scenario:
         gc.collect()  # The caches and the clock refer to each other, and the table needs their memory.
         costs, figures = self.venue.bill(calls, tree)
         requests = request_table(calls, self._brief.traffic, self.venue.models, costs)
+        if self._brief.traffic.logged is not None:
+            figures |= compare_with_log(self._brief, calls, self._notes)
         return self.venue.present(requests), figures | {"simulate_s": simulate_s}
 
     def _simulate(self) -> tuple[Calls, PrefixTree, float]:
@@ -76,7 +85,7 @@ class Scenario:
         env, ledger = simpy.Environment(), Ledger()
         versions = upkeep = None
         if any(traffic.changes):
-            versions = Versions(traffic, [each.invalidates for each in terms], settings.start_time.timestamp())
+            versions = Versions(traffic, [each.invalidates for each in terms], self._brief.start_or_default.timestamp())
         if caching.ping_every_s is not None or caching.prewarm_s is not None:
             upkeep = Upkeep(env, traffic, models, caching, [each.resend() for each in terms], self._brief.lots)
         by_model = [scopes(traffic, caching, each.isolates_workspaces, each.isolates_keys) for each in terms]

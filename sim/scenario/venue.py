@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Protocol
 
 import polars as pl
@@ -30,6 +31,18 @@ class Brief:
     catalogue: Catalogue
     lots: Lots
     make_router: Callable[[Targets], Router]
+    moved: bool
+    """Whether the models are other than the traffic's own."""
+
+    @property
+    def start(self) -> datetime | None:
+        """The calendar time of time 0, if the user or a log gives it."""
+        logged = self.traffic.logged
+        return self.settings.start.time if self.settings.start else logged.start if logged else None
+
+    @property
+    def start_or_default(self) -> datetime:
+        return self.start or self.settings.default_start.time
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,10 @@ from sim.results.summary import Summary
 from sim.scenario.settings import Settings
 from sim.scenario.simulate import Outcome, Scenario
 from sim.schema import validate
+from sim.traces.inference.infer import infer
+from sim.traces.logs.usage import UsageLog
 from sim.traces.read import read_trace
+from sim.traces.settings import TraceSettings
 from sim.workload.draws import Streams
 from sim.workload.generate import generate
 from sim.workload.traffic import Traffic
@@ -34,17 +37,24 @@ class TrafficSource:
 
     def __init__(self) -> None:
         self._key: tuple[str, int] | None = None
+        self._trace: tuple[TraceSettings, Traffic | UsageLog] | None = None
 
     def traffic(self, replicas: "Replicas", replication: int) -> Traffic:
         settings = replicas.settings
         if (key := replicas.traffic_key(replication)) != self._key:
             if settings.trace.paths:
-                self._traffic = read_trace(settings.trace)
+                self._traffic = self._read(settings.trace, replicas.streams(replication))
             else:
                 streams = replicas.streams(replication).branch("workload")
                 self._traffic = generate(settings.workload, streams, Catalogue(settings.config_dir))
             self._key = key
         return self._traffic
+
+    def _read(self, settings: TraceSettings, streams: Streams) -> Traffic:
+        if self._trace is None or self._trace[0] != settings:
+            self._trace = settings, read_trace(settings)
+        found = self._trace[1]
+        return found if isinstance(found, Traffic) else infer(found, streams.generator("inference"))
 
 
 @dataclass
@@ -71,7 +81,7 @@ class Replicas:
 
     def traffic_key(self, replication: int) -> tuple[str, int]:
         if self.settings.trace.paths:
-            return repr(self.settings.trace), 0
+            return repr((self.settings.trace, self.settings.seed)), replication
         return repr((self.point.config["workload"], self.settings.seed, self.settings.config_dir)), replication
 
     def prepare(self, source: TrafficSource) -> Scenario:

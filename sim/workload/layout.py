@@ -32,6 +32,8 @@ class Layout:
     first: Ints
     """Where each slice begins in the pool, by [slice, request]."""
     count: Ints
+    coarse: bool = False
+    """Whether a block may stand for many, so that no look-back can be counted in blocks."""
 
     def blocks(self) -> Ints:
         """How many blocks each prompt has."""

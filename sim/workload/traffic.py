@@ -8,6 +8,7 @@ import numpy as np
 
 from sim.workload.changes import Change
 from sim.workload.layout import Layout
+from sim.workload.logged import Logged
 from sim.workload.tree import Floats, Ints, PrefixTree
 
 NONE = -1
@@ -81,6 +82,7 @@ class Traffic:
     ttft_s: Floats | None = None
     """As recorded; NaN where a request has none. So is `response_s`."""
     response_s: Floats | None = None
+    logged: Logged | None = None
     changes: list[list[Change]] = field(default_factory=list)
     """For each class of generated traffic."""
     strand_part: Ints = field(default_factory=lambda: UNSET.codes)

@@ -1,0 +1,3 @@
+provider: anthropic
+price_id: claude-opus-4-0
+minimum_tokens: 1024

@@ -1,0 +1,159 @@
+"""From a log's counters to traffic that any back end can run."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.random import Generator
+
+from sim.traces.inference.best_effort import fit_rules
+from sim.traces.inference.branches import Branches
+from sim.traces.inference.links import link
+from sim.traces.inference.stream import SHORT_TTL_S, Stream
+from sim.traces.logs.usage import UsageLog
+from sim.workload.layout import SYSTEM, USER, Layout
+from sim.workload.logged import UNEXPLAINED, Logged
+from sim.workload.traffic import NONE, Labels, Markers, Traffic
+from sim.workload.tree import Ints, PrefixTree
+
+CUTS = "inner_header", "header", "inner", "long_cached", "cached"
+"""Where a prompt has breakpoints. They are all that is known of its blocks."""
+MAX_BREAKPOINTS = 4
+
+
+def infer(log: UsageLog, rng: Generator) -> Traffic:
+    start_s = log.requests["sent_s"][0]
+    session = _labels(log.requests["session"])
+    rows = log.requests.with_row_index("row").with_columns(pl.col("sent_s") - start_s, session_code=session.codes)
+    tree, parts = PrefixTree([], []), []
+    rules: dict[str, dict[str, Any]] = {}
+    for (model, _), group in rows.group_by("model", "tenant", maintain_order=True):
+        part, fitted = _infer_stream(group, model, tree, rng)
+        parts.append(part)
+        rules[model] = rules.get(model) or fitted
+    found = pl.concat(parts).sort("row")
+
+    def column(name: str) -> Any:
+        return (found if name in found else rows)[name].to_numpy()
+
+    parent, total, edited = column("parent"), column("input_tokens"), column("edited")
+    layout, markers = _blocks(found, total)
+    confirmed = column("compacted") | (total < column("cached")[parent])
+    long_write = (column("long_cached") - column("read_tokens")).clip(0, column("write_tokens"))
+    return Traffic(
+        tree=tree,
+        strand=column("strand"),
+        input_tokens=total,
+        output_tokens=column("output_tokens"),
+        after=np.full(len(rows), NONE),
+        delay_s=column("sent_s"),
+        session=session if (session.codes != NONE).all() else _with_inferred_sessions(session, parent),
+        tenant=_labels(rows["tenant"]),
+        model=_labels(rows["model"]),
+        traffic_class=_labels(rows["class"]),
+        edited_part=Labels(np.where(edited > 0, confirmed, NONE), [UNEXPLAINED, "history"]),
+        edited_tokens=edited,
+        layout=layout,
+        markers=markers if len(markers.request) or column("priced").any() else None,
+        ttft_s=column("ttft_s"),
+        response_s=column("response_s"),
+        logged=Logged(
+            start=datetime.fromtimestamp(start_s, UTC),
+            sent_s=column("sent_s"),
+            read_tokens=column("read_tokens"),
+            write_tokens=column("write_tokens"),
+            long_write_tokens=long_write,
+            drawn=bool(found["draws"].sum()),
+            previous=parent,
+            warm_tokens=column("warm"),
+            ttft_bounds_s=(column("min_ttft_s"), column("max_ttft_s")),
+            life_bounds_s=(column("min_life_s"), column("max_life_s")),
+            rules={model: fitted for model, fitted in rules.items() if fitted},
+        ),
+        origin=log.origin,
+        notes=[*log.notes, _note(found, session)],
+    )
+
+
+def _infer_stream(
+    rows: pl.DataFrame, model: str, tree: PrefixTree, rng: Generator
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    # Claude's cache is never implicit. Another one that logs writes is OpenAI's.
+    family = "claude" if "claude" in model.lower() else "gpt" if rows["write_tokens"].sum() else None
+    stream = Stream.of(rows, family)
+    links = link(stream)
+    grown = Branches(stream, links, tree, rng.random())
+    row = rows["row"].to_numpy().astype(np.int64)
+    is_long = links.ttl_s > stream.short_ttl_s
+    fitted = {} if family else fit_rules(stream, links.parent)
+    return pl.DataFrame(
+        {
+            "row": row,
+            "parent": np.where(links.parent == NONE, NONE, row[links.parent]),
+            **{name: getattr(grown, name) for name in ("strand", "inner", "warm", "edited")},
+            **{
+                f"{end}_{name}_s": getattr(grown, f"{end}_{name}_s")
+                for end in ("min", "max")
+                for name in ("ttft", "life")
+            },
+            "header": [header.tokens for header in grown.header],
+            "inner_header": [header.within.tokens if header.within else 0 for header in grown.header],
+            "cached": stream.cached,
+            "long_cached": np.where(is_long, stream.cached, stream.long_cached.clip(0)),
+        }
+    ).with_columns(
+        priced=family is not None,
+        short_ttl_s=SHORT_TTL_S[family or "claude"],
+        long_ttl_s=stream.long_ttl_s,
+        draws=grown.draws_matter,
+        hidden_edits=pl.when(pl.int_range(pl.len()) == 0).then(grown.hidden_edits).otherwise(0),
+    ), fitted
+
+
+def _blocks(found: pl.DataFrame, total: Ints) -> tuple[Layout, Markers]:
+    cuts = found.select(CUTS).to_numpy().clip(max=found["cached"].to_numpy()[:, None])
+    crowded = (np.diff(np.sort(cuts), prepend=0) > 0).sum(axis=1) > MAX_BREAKPOINTS
+    cuts[crowded, 0] = 0
+    ends = np.column_stack([np.sort(cuts), total])
+    tokens = np.diff(ends, prepend=0)
+    request, place = np.nonzero(tokens)
+    end, counts = ends[request, place], np.bincount(request)
+    first = np.cumsum(counts) - counts
+    kinds = np.where(end <= found["header"].to_numpy()[request], SYSTEM, USER)
+    layout = Layout(tokens[request, place], kinds, np.full(len(end), NONE), [], first[None], counts[None], coarse=True)
+
+    marked = np.flatnonzero(place < len(CUTS))
+    owner = request[marked]
+    long_cached, short_s, long_s = (
+        found[name].to_numpy()[owner] for name in ("long_cached", "short_ttl_s", "long_ttl_s")
+    )
+    return layout, Markers(owner, marked - first[owner] + 1, np.where(end[marked] <= long_cached, long_s, short_s))
+
+
+def _labels(values: pl.Series) -> Labels:
+    names = values.drop_nulls().unique(maintain_order=True)
+    return Labels(values.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(NONE).to_numpy(), names.to_list())
+
+
+def _with_inferred_sessions(logged: Labels, parent: Ints) -> Labels:
+    codes, names = logged.codes.tolist(), list(logged.names)
+    for request, before in enumerate(parent.tolist()):
+        if codes[request] == NONE:
+            if before == NONE:
+                names.append(f"inferred-{len(names)}")
+            codes[request] = len(names) - 1 if before == NONE else codes[before]
+    return Labels(np.array(codes), names)
+
+
+def _note(found: pl.DataFrame, session: Labels) -> str:
+    opened, edits = (found["parent"] == NONE).sum(), (found["edited"] > 0).sum()
+    headers = found.filter(pl.col("header") > 0)["header"].n_unique()
+    unnamed = " Without session ids, conversations are told apart by their lengths." * bool(
+        (session.codes == NONE).any()
+    )
+    return (
+        f"The log has counters, not prompts. Inferred from them: {opened:,} conversations, {headers:,} shared headers "
+        f"and {edits:,} edits, of which {found['hidden_edits'].sum():,} are drawn to stand for those that expiry hides. "
+        f"Look-back limits are lifted.{unnamed}"
+    )

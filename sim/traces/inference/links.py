@@ -1,0 +1,164 @@
+"""Which request continues which, and which reads are of a header that sessions share."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+import polars as pl
+
+from sim.traces.inference.stream import Stream
+from sim.workload.traffic import NONE
+from sim.workload.tree import Ints
+
+LONGEST_PAUSE_S = 12 * 3600
+"""Without session ids, a request is not taken to continue one that is older."""
+NEAREST_CANDIDATES = 200
+
+
+@dataclass(frozen=True)
+class Links:
+    parent: Ints
+    """The request whose prompt it builds on, or NONE."""
+    headers: set[int]
+    """By their lengths."""
+    ttl_s: np.typing.NDArray[np.float64]
+    """The lifetime of each request's last breakpoint."""
+
+
+def link(stream: Stream) -> Links:
+    headers = _headers(stream)
+    parent = _link_hits(stream, headers)
+    ttl_s = _lifetimes(stream, parent)
+    if (stream.session == NONE).any():
+        _link_rebuilds(stream, parent, headers, ttl_s)
+        ttl_s = _lifetimes(stream, parent)
+    return Links(parent, headers, ttl_s)
+
+
+def _headers(stream: Stream) -> set[int]:
+    """A length is a header if more sessions read it than requests wrote it, or if a session opens by reading it."""
+    session = np.where(stream.session == NONE, -2 - np.arange(len(stream)), stream.session)
+    rows = pl.DataFrame({"session": session, "read": stream.read, "cached": stream.cached})
+    if stream.slack_tokens:  # Reads are rounded, so unrelated ones can be equal. Only opening reads tell.
+        opening = rows.filter(pl.col("session").is_first_distinct(), pl.col("read") > 0)
+        readers = opening.group_by("read").agg(pl.len(), named=pl.col("session").max() >= 0)
+        return set(readers.filter(pl.col("named") | (pl.col("len") > max(2, len(opening) / 100)))["read"])
+    writers = rows.filter(pl.col("cached") > pl.col("read")).group_by(read="cached").len("writers")
+    readers = (
+        rows.with_columns(opens=pl.col("session").is_first_distinct() & (pl.col("session") >= 0))
+        .filter(pl.col("read") > 0)
+        .group_by("read")
+        .agg(pl.col("session").n_unique(), pl.col("opens").any())
+        .join(writers, "read", "left")
+        .fill_null(0)
+    )
+    shared = pl.col("session") >= pl.col("writers") + 2
+    return set(readers.filter(shared | (pl.col("opens") & (pl.col("writers") == 0)))["read"])
+
+
+def _link_hits(stream: Stream, headers: set[int]) -> Ints:
+    """A read of what another request cached extends that request. Failing that, a session's latest is the parent."""
+    reads, cached, sessions = stream.read.tolist(), stream.cached.tolist(), stream.session.tolist()
+    parents = []
+    latest: dict[int, int] = {}
+    tails = _Tails(stream)
+    for request, (read, session) in enumerate(zip(reads, sessions, strict=True)):
+        parent = latest.get(session, NONE)
+        if parent == NONE or cached[parent] != read:
+            other = tails.ending_at(read, session) if read and read not in headers else NONE
+            # A session can hold side conversations, and can be forked from another.
+            if other != NONE and (
+                parent == NONE
+                or (sessions[other] == session and tails.is_open(other))
+                or (read > cached[parent] and not stream.slack_tokens)
+            ):
+                parent = other
+        parents.append(parent)
+        tails.add(request, parent if parent != NONE and read >= cached[parent] - stream.slack_tokens else NONE)
+        if session != NONE:
+            latest[session] = request
+    return np.array(parents)
+
+
+class _Tails:
+    """Requests by the length that they left in the cache."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._cached, self._sessions = stream.cached.tolist(), stream.session.tolist()
+        self._by_length: defaultdict[int, list[int]] = defaultdict(list)
+        self._open_lengths: list[tuple[int, int]] = []
+        self._extended = [False] * len(stream)
+        self._rounded = stream.slack_tokens and (stream.session == NONE).any()
+
+    def add(self, request: int, extends: int) -> None:
+        self._by_length[self._cached[request]].append(request)
+        if self._rounded:
+            insort(self._open_lengths, (self._cached[request], request))
+            if extends != NONE and not self._extended[extends]:
+                del self._open_lengths[bisect_left(self._open_lengths, (self._cached[extends], extends))]
+        if extends != NONE:
+            self._extended[extends] = True
+
+    def is_open(self, request: int) -> bool:
+        return not self._extended[request]
+
+    def ending_at(self, read: int, session: int) -> int:
+        """The likeliest request to have cached that much: of this session, not extended yet, and recent."""
+        if not self._stream.slack_tokens:
+            found = self._by_length.get(read, ())[-NEAREST_CANDIDATES:]
+        elif session == NONE:
+            first = bisect_left(self._open_lengths, (read - self._stream.slack_tokens // 2, 0))
+            near = self._open_lengths[first : bisect_right(self._open_lengths, (read + self._stream.slack_tokens, inf))]
+            recent = sorted(near, key=lambda tail: tail[1])[-20:]
+            return min(recent, key=lambda tail: (abs(tail[0] - read - 64) // 128, -tail[1]), default=(0, NONE))[1]
+        else:
+            found = ()
+        return max(found, key=lambda one: (self._sessions[one] == session, self.is_open(one), one), default=NONE)
+
+
+def _lifetimes(stream: Stream, parent: Ints) -> np.typing.NDArray[np.float64]:
+    """As logged. A request that wrote nothing has its parent's. Without any, hits after long gaps tell."""
+    gap_s = stream.sent_s - stream.sent_s[parent]
+    paused = (parent != NONE) & (gap_s > 1.5 * stream.short_ttl_s) & (gap_s < stream.long_ttl_s)
+    paused &= stream.long_cached[parent] == NONE
+    default = paused.sum() >= 3 and (stream.read >= stream.cached[parent])[paused].mean() > 0.5
+    is_long, parents = (stream.long_cached >= stream.cached).tolist(), parent.tolist()
+    for request in np.flatnonzero(stream.long_cached == NONE).tolist():
+        is_long[request] = default if parents[request] == NONE else is_long[parents[request]]
+    return np.where(is_long, stream.long_ttl_s, stream.short_ttl_s)
+
+
+def _link_rebuilds(stream: Stream, parent: Ints, headers: set[int], ttl_s: np.typing.NDArray[np.float64]) -> None:
+    """Without session ids, tell a conversation that came back cold from a new one.
+
+    The candidates are those that fell silent and expired. The likeliest is the one whose growth and pause fit best,
+    with growth distributed as between the requests that hit. Pairs are taken best first.
+    """
+    linked = parent != NONE
+    growth = np.log1p((stream.total - stream.cached[parent])[linked].clip(0))
+    counts, edges = np.histogram(growth, np.arange(0, 19, 0.25))
+    density = np.log((counts + 0.01) / (counts.sum() + 1) / np.diff(np.expm1(edges)))
+    silent = np.setdiff1d(np.arange(len(stream)), parent)
+    silent = silent[(stream.session[silent] == NONE) & (stream.cached[silent] > 0)]
+    silent_s = stream.sent_s[silent]
+    cold = np.flatnonzero(~linked & (stream.session == NONE))
+    pairs: list[tuple[float, int, int]] = []
+    for request in cold.tolist():
+        now_s = stream.sent_s[request]
+        window = slice(np.searchsorted(silent_s, now_s - LONGEST_PAUSE_S), np.searchsorted(silent_s, now_s))
+        others = silent[window][-10 * NEAREST_CANDIDATES :]
+        gap_s, grown = now_s - stream.sent_s[others], stream.total[request] - stream.cached[others]
+        fits = (gap_s >= ttl_s[others]) & (grown >= 0) & (stream.cached[others] > stream.read[request])
+        others, gap_s, grown = others[fits], gap_s[fits], grown[fits]
+        score = np.where(grown, density[(np.log1p(grown) * 4).astype(int)], 0) - 2 * np.log(gap_s / ttl_s[others])
+        plausible = (counts[(np.log1p(grown) * 4).astype(int)] > 0) | (grown == 0)
+        best = np.argsort(-np.where(plausible, score, -inf))[: min(8, plausible.sum())]
+        pairs += zip(score[best].tolist(), [request] * len(best), others[best].tolist(), strict=True)
+    taken = set()
+    for _, request, other in sorted(pairs, reverse=True):
+        if parent[request] == NONE and other not in taken:
+            parent[request] = other
+            taken.add(other)

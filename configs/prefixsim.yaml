@@ -16,6 +16,7 @@ warmup: 0                  # Left out of the latency figures, never out of the b
 out: null                  # The result folder. Unset: a new one under results/.
 report: true               # false leaves out plots and HTML.
 usage_fields: false        # true adds the counters under each provider's own names.
+export: null               # native or mooncake: a run also writes its traffic, text-free, as trace.jsonl.
 config_dir: null           # A folder with your own model/, gpu/, provider/, workload/ or router/ files.
 
 workload:                  # What every preset in workload/ starts from.

@@ -19,7 +19,7 @@ from sim.hosted.objects import ObjectCache
 from sim.hosted.offer import Offer
 from sim.schema import seconds
 from sim.workload.draws import Lots
-from sim.workload.traffic import Traffic
+from sim.workload.traffic import Markers, Traffic
 from sim.workload.tree import Coverage, Floats, Ints, PrefixTree
 
 
@@ -41,12 +41,13 @@ class CachePlan:
             "none" if uncached else caching.mode if caching.mode in ("none", "ideal") else offer.rules.mechanism
         )
         self._traffic, self._lots, self._life_bounds_s = traffic, lots, life_bounds_s
+        self.markers: Markers | None = None
         self._breakpoints: Breakpoints | None = None
         if self.mechanism in ("none", "ideal"):
             unbounded = {"minimum_tokens": 0, "report_tokens": 1, "hit_chance": 1, "spill_share": 0}
             self.rules = msgspec.structs.replace(offer.rules, **unbounded)
         elif not offer.rules.best_effort:
-            markers = place_markers(traffic, used, offer, caching, self.notes)
+            markers = self.markers = place_markers(traffic, used, offer, caching, self.notes)
             own = [catalogue.provider_of(name) == offer.provider for name in traffic.model.names]
             foreign = Foreign(~np.array([*own, True])[traffic.model.codes], partial(_lifetimes_sold_s, catalogue))
             default_ttl_s = offer.lifetimes[0].ttl if caching.ttl_s is None else caching.ttl_s

@@ -54,7 +54,7 @@ def save(view: View, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".unfinished-", dir=out) as staging:
             _write(view, Path(staging))
-            check_free(out, view.files)
+            check_free(out, [file.name for file in Path(staging).iterdir()])
             for file in Path(staging).iterdir():
                 file.rename(out / file.name)
     except OSError as error:
@@ -69,6 +69,10 @@ def _write(view: View, folder: Path) -> None:
         if isinstance(content, dict):
             text = json.dumps(content, indent=2) + "\n" if name.endswith(".json") else _yaml(content)
             (folder / name).write_text(text, "utf-8")
+        elif callable(content):
+            content(folder / name)
+        elif content is None:
+            continue
         elif name.endswith(".parquet"):
             content.write_parquet(folder / name)
         elif not content.is_empty():

@@ -35,6 +35,7 @@ def run_view(result: RunResult) -> View:
             "summary.json": result.summary,
             "replications.csv": result.replications,
             "breakdown.csv": result.breakdown,
+            "trace.jsonl": result.export,
         },
         draw=partial(_draw, result),
     )

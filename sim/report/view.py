@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -27,6 +28,6 @@ class View:
     tables: list[Table]
     notes: list[str]
     config: Config
-    files: dict[str, pl.DataFrame | dict[str, Any]]
-    """By name, whose suffix gives the format: .parquet, .csv, .json or .yaml."""
+    files: dict[str, pl.DataFrame | dict[str, Any] | Callable[[Path], None] | None]
+    """By name, whose suffix gives the format: .parquet, .csv, .json or .yaml. A function writes its own."""
     draw: "Callable[[Figure], None]"

@@ -31,6 +31,7 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "ideal_hit_rate": ("An ideal cache would read", percent),
     "cost_usd": ("Cost", dollars),
     "input_cost_usd": ("Input cost", dollars),
+    "logged_input_cost_usd": ("Input cost, as logged", dollars),
     "no_cache_input_cost_usd": ("Input cost without caching", dollars),
     "storage_cost_usd": ("Storage cost", dollars),
     "ping_cost_usd": ("Pings and pre-warms", dollars),

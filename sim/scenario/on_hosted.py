@@ -53,7 +53,13 @@ class OnHosted:
             self._prices.append(prices)
             resend = partial(self._resend, plan)
             self.terms.append(
-                Terms(offer.rules.isolation == "workspace", offer.rules.keyed, offer.rules.invalidates, resend)
+                Terms(
+                    offer.rules.isolation == "workspace",
+                    offer.rules.keyed,
+                    offer.rules.invalidates,
+                    resend,
+                    plan.markers,
+                )
             )
             self.notes += plan.notes + model_notes(offer, plan, settings, dated=brief.start is not None)
         if all(plan.offer.lifetimes[0].write_price != "input_mtok" for plan in self._plans):

@@ -1,7 +1,7 @@
 """All the settings of a scenario. Their defaults and meanings are in configs/prefixsim.yaml."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
@@ -36,6 +36,7 @@ class Settings(Section, frozen=True):
     out: str | None
     report: bool
     usage_fields: bool
+    export: Literal["native", "mooncake"] | None
     config_dir: str | None
     trace: TraceSettings
     workload: WorkloadSettings

@@ -2,9 +2,10 @@
 
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 import simpy
@@ -19,6 +20,7 @@ from sim.client.versions import Versions
 from sim.errors import InputError
 from sim.results.ledger import Ledger, request_table
 from sim.results.summary import Summary, break_down, summarise
+from sim.scenario.exporter import exporter
 from sim.scenario.from_log import compare_with_log, retimed
 from sim.scenario.models import choose_models
 from sim.scenario.policies import policy
@@ -37,6 +39,8 @@ class Outcome:
     assumptions: list[str]
     random: bool
     """Whether the simulation itself used random numbers."""
+    export: Callable[[Path], None] | None
+    """Writes the traffic as it was sent."""
 
 
 class Scenario:
@@ -68,11 +72,13 @@ class Scenario:
             assumptions=list(dict.fromkeys(self._notes + self.venue.notes)),
             random=bool(self._brief.lots.drawn or (logged and logged.drawn))
             or self._rng.bit_generator.state != unused_rng,
+            export=self._export,
         )
 
     def _requests(self) -> tuple[pl.DataFrame, Summary]:
         calls, tree, simulate_s = self._simulate()
         gc.collect()  # The caches and the clock refer to each other, and the table needs their memory.
+        self._export = exporter(self._brief, self.venue.terms, calls, tree)
         costs, figures = self.venue.bill(calls, tree)
         requests = request_table(calls, self._brief.traffic, self.venue.models, costs)
         if self._brief.traffic.logged is not None:

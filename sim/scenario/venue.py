@@ -17,7 +17,7 @@ from sim.routing.targets import Router, Targets
 from sim.scenario.settings import Settings
 from sim.workload.changes import Level, RequestSetting
 from sim.workload.draws import Lots
-from sim.workload.traffic import Labels, Traffic
+from sim.workload.traffic import Labels, Markers, Traffic
 from sim.workload.tree import Floats, PrefixTree
 
 
@@ -53,6 +53,8 @@ class Terms:
     isolates_keys: bool
     invalidates: Mapping[RequestSetting, Level]
     resend: Callable[[], Resend]
+    markers: Markers | None = None
+    """Where the settings have put them."""
 
 
 class Venue(Protocol):

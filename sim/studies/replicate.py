@@ -91,12 +91,13 @@ class Replicas:
         replication = len(self.summaries)
         traffic, workload = source.traffic(self, replication), self.settings.workload
         scenario = self._next = Scenario(self.settings, traffic, self.streams(replication))
+        hashed = traffic.hash_block_tokens or self.settings.export == "mooncake"
         if self.settings.trace.paths:
-            idle = ["workload", *["trace.block_tokens"] * (not traffic.hash_block_tokens)]
+            idle = ["workload"]
         else:
             listed = (name for name, part in workload.parts.items() if part and name not in workload.prompt)
-            idle = ["trace", *(f"workload.parts.{name}" for name in listed)]
-        self.ignores = (*scenario.venue.ignores, *idle)
+            idle = ["trace.replay", "trace.columns", "trace.timezone", *(f"workload.parts.{name}" for name in listed)]
+        self.ignores = (*scenario.venue.ignores, *idle, *["trace.block_tokens"] * (not hashed))
         return scenario
 
     def run(self, source: TrafficSource) -> Outcome:

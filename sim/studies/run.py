@@ -26,6 +26,8 @@ class RunResult:
     assumptions: list[str]
     config: Config
     warmup_s: float
+    export: Callable[[Path], None] | None = None
+    """Writes the first replication's traffic, if `export` is set."""
     out: Path | None = None
 
 
@@ -33,9 +35,12 @@ def run_point(replicas: Replicas, progress: Progress) -> RunResult:
     source = TrafficSource()
     check_effect([replicas], source)
     tables: list[pl.DataFrame] = []
+    export = None
     while len(tables) < replicas.wanted:
         progress(len(tables), replicas.wanted)
-        tables.append(replicas.run(source).requests.with_columns(replication=len(tables)))
+        outcome = replicas.run(source)
+        export = export or outcome.export
+        tables.append(outcome.requests.with_columns(replication=len(tables)))
     return RunResult(
         requests=pl.concat(tables),
         summary=replicas.summary(),
@@ -44,4 +49,5 @@ def run_point(replicas: Replicas, progress: Progress) -> RunResult:
         assumptions=list(replicas.assumptions),
         config={key: value for key, value in replicas.point.config.items() if key not in replicas.ignores},
         warmup_s=float(replicas.settings.warmup_s),
+        export=export,
     )

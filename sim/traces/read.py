@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from sim.errors import InputError
-from sim.traces import azure, bailian, mooncake, native, tables, weka
+from sim.traces import azure, bailian, bodies, mooncake, native, tables, weka
 from sim.traces.lines import Lines, opened
 from sim.traces.logs import claude_code, codex, otel, table
 from sim.traces.logs.fields import Fields
@@ -15,7 +15,7 @@ from sim.traces.logs.usage import UsageLog
 from sim.traces.settings import TraceSettings
 from sim.workload.traffic import Traffic
 
-JSON_READERS: tuple[ModuleType, ...] = (claude_code, codex, otel, weka, bailian)
+JSON_READERS: tuple[ModuleType, ...] = (claude_code, codex, otel, weka, bailian, bodies)
 """Each has `recognises(record)` and `read(lines, settings)`. They are tried in order, before usage logs."""
 TRACES: tuple[ModuleType, ...] = (native, mooncake, weka, bailian, azure)
 """The formats that are written in one go, so that an unfinished line is damage. All others are logs."""

@@ -154,6 +154,6 @@ def _note(found: pl.DataFrame, session: Labels) -> str:
     )
     return (
         f"The log has counters, not prompts. Inferred from them: {opened:,} conversations, {headers:,} shared headers "
-        f"and {edits:,} edits, of which {found['hidden_edits'].sum():,} are drawn to stand for those that expiry hides. "
+        f"and {edits:,} edits, of which {found['hidden_edits'].sum():,} are drawn for those that expiry hides. "
         f"Look-back limits are lifted.{unnamed}"
     )

@@ -10,6 +10,7 @@ model: null                # A name from model/, or `logged`. Unset: the trace's
 start: null                # Calendar time of time 0, which selects prices. Unset: default_start.
 default_model: claude-sonnet-5
 default_start: "2027-01-02"
+compare: [claude-sonnet-5, gpt-5.6-terra, gemini-3.8-flash, deepseek-v4-pro, grok-4.6]   # What advise lists apart.
 seed: 0
 replications: 1
 warmup: 0                  # Left out of the latency figures, never out of the bill.
@@ -51,14 +52,19 @@ trace:
   block_tokens: 512        # Tokens per hash id.
   columns: {}              # For a usage log with other names: {time: NAME, model: NAME, input: NAME, ...}.
   timezone: null           # Of a log's times that name none. Unset: UTC.
+  volatile_last: false     # What if blocks that change often came last? For native traces and request bodies.
+  pad_tokens: 0            # What if the system prompt were this much longer?
   replay: open_loop        # closed_loop keeps each session's think gaps instead of its send times.
 
 caching:
   mode: default            # default, explicit, ideal or none.
   breakpoints: null        # Places joined by +, or a list. Unset: logged for a native trace, else system+tail.
   ttl: null                # One lifetime for every breakpoint. Unset: as logged, else the provider's.
+  header_ttl: null         # Another for those on the tools and the system prompt.
+  long_classes: []         # Classes of traffic that get the provider's longer lifetime.
   ping_every: null         # Keep-alive: resend a session's cached prefix at this interval,
   max_pings: 10            # at most this often in a row.
+  ping_classes: []         # Only these classes of traffic. Empty: all.
   ping_output_tokens: null # Unset: the least that the model allows.
   prewarm: null            # Send a session's shared prefix this long before its first request.
   stagger: false           # Hold a request until the prefix that another is writing can be read.

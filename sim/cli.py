@@ -22,6 +22,10 @@ COMMANDS = {
         "prefixsim sweep caching.ttl=5m,1h workload.think.median=1m,4m,16m replications=5\n"
         "  prefixsim sweep trace.jsonl model=llama-3.1-8b 'fleet.workers=range(4,9)' router=sticky,kv_aware",
     ),
+    "advise": (
+        "Find what misses cost on a hosted model, and which change saves most.",
+        "prefixsim advise ~/.claude/projects\n  prefixsim advise workload=agent model=gpt-5.6-terra",
+    ),
 }
 
 

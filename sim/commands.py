@@ -1,25 +1,28 @@
 """Each command, as a function."""
 
 from collections.abc import Callable, Sequence
+from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sim.compose import points
 from sim.errors import InputError
+from sim.report.advice import advice_view
 from sim.report.folder import check_free, save
 from sim.report.run import run_view
 from sim.report.sweep import sweep_view
 from sim.report.view import View
+from sim.studies.advice.advise import AdviceResult, advise_point
 from sim.studies.replicate import Replicas
 from sim.studies.run import Progress, RunResult, run_point
 from sim.studies.sweep import SweepResult, sweep_points
 
 Location = str | PathLike[str]
 Paths = Location | Sequence[Location] | None
-Result = TypeVar("Result", RunResult, SweepResult)
+Result = TypeVar("Result", RunResult, SweepResult, AdviceResult)
 
-VIEWS: dict[type, Callable[[Any], View]] = {RunResult: run_view, SweepResult: sweep_view}
+VIEWS: dict[type, Callable[[Any], View]] = {RunResult: run_view, SweepResult: sweep_view, AdviceResult: advice_view}
 
 
 def _quietly(done: int, total: int) -> None:
@@ -44,6 +47,16 @@ def sweep(
     """Simulate every combination of the settings that have several values. The arguments are those of `run`."""
     grid, folder = _prepare(path, overrides, out)
     return _saved(sweep_points(grid, progress), folder)
+
+
+def advise(
+    path: Paths = None, overrides: Sequence[str] = (), *, out: Location | None = None, progress: Progress = _quietly
+) -> AdviceResult:
+    """Rank changes to a hosted set-up by what they save, at today's prices. The arguments are those of `run`."""
+    point, folder = _prepare_one(path, overrides, out)
+    if point.settings.start is None and point.settings.prices.date is None:
+        overrides = [*overrides, f"prices.date={date.today()}"]
+    return _saved(advise_point(lambda more: _prepare_one(path, [*overrides, *more], out)[0], progress), folder)
 
 
 def view(result: Any) -> View:

@@ -13,7 +13,7 @@ import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import OmegaConf
@@ -76,6 +76,19 @@ def points(paths: Sequence[str], overrides: Sequence[str]) -> list[Point]:
     found = [composer.point(choices, values) for values in product(*(choice.values for choice in choices))]
     composer.check_all_used()
     return found
+
+
+def default_of(key: str) -> Any:
+    """Of a setting outside the groups."""
+    value: Any = read_yaml(SHIPPED / f"{PRIMARY}.yaml")
+    for step in key.split("."):
+        value = value.get(step)
+    return value
+
+
+def quoted(text: str) -> str:
+    """Any text, as one value of an override."""
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def grid_config(points: list[Point]) -> Config:

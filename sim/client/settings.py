@@ -15,9 +15,12 @@ class CachingSettings(Section, frozen=True):
     max_pings: Annotated[int, Meta(ge=0, le=100_000)]
     ping_output_tokens: Tokens | None
     stagger: bool
+    long_classes: tuple[str, ...]
+    ping_classes: tuple[str, ...]
     isolate_tenants: bool
     key: Literal["logged", "none", "session", "tenant"] | Count
     ttl_s: Duration | None = field(name="ttl")
+    header_ttl_s: Duration | None = field(name="header_ttl")
     ping_every_s: Duration | None = field(name="ping_every")
     prewarm_s: Duration | None = field(name="prewarm")
 

@@ -39,6 +39,8 @@ class Upkeep:
         self._caching, self._resends, self._lots = caching, resends, lots
         self._cached: list[memoryview] = [resend.cached_tokens.data for resend in resends]
         self._sessions: memoryview = self._threads([resend.cached_tokens for resend in resends]).data
+        classes = caching.ping_classes
+        self._pinged = traffic.traffic_class.among(classes, "caching.ping_classes").data if classes else None
         self._latest: dict[int, Alarm] = {}
         self._sent = 0
 
@@ -55,7 +57,7 @@ class Upkeep:
 
     def note_request(self, call: Call) -> None:
         """A session's pings start over with each of its requests."""
-        if self._caching.ping_every_s is not None:
+        if self._caching.ping_every_s is not None and (self._pinged is None or self._pinged[call.request]):
             if (due := self._latest.get(self._sessions[call.request])) is not None:
                 due.cancel()
             self._schedule(call, call.arrival_s, 0)

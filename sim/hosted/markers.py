@@ -26,6 +26,12 @@ def place_markers(
     ttl_s = np.concatenate([markers.ttl_s for markers in placed])
     if caching.ttl_s is not None:
         ttl_s[:] = caching.ttl_s
+    if caching.header_ttl_s is not None and traffic.layout is not None:
+        ttl_s[blocks <= traffic.layout.leading(traffic.layout.kinds <= SYSTEM)[request]] = caching.header_ttl_s
+    if caching.long_classes:
+        ttl_s[traffic.traffic_class.among(caching.long_classes, "caching.long_classes")[request]] = offer.lifetimes[
+            -1
+        ].ttl
     order = np.lexsort((blocks, request))
     order = order[used[request[order]] & (blocks[order] > 0)]
     request, blocks, ttl_s = request[order], blocks[order], ttl_s[order]

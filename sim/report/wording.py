@@ -9,7 +9,8 @@ Row = Mapping[str, Any]
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if abs(usd) >= 0.1 or not usd else f"${usd:#.2g}"
+    size = abs(round(usd, 9))
+    return "-" * (usd < 0 < size) + (f"${size:,.2f}" if size >= 0.1 or not size else f"${size:#.2g}")
 
 
 def duration(seconds: float) -> str:

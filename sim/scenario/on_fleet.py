@@ -25,7 +25,14 @@ INVALIDATES: dict[RequestSetting, Level] = {"feature": "tools", "effort": "syste
 
 class OnFleet:
     ignores: tuple[str, ...] = (
-        *("caching.breakpoints", "caching.ttl", "caching.stagger", "caching.key"),
+        *(
+            "caching.breakpoints",
+            "caching.ttl",
+            "caching.header_ttl",
+            "caching.long_classes",
+            "caching.stagger",
+            "caching.key",
+        ),
         *("provider", "prices", "latency", "limits", "gateway", "usage_fields"),
     )
 

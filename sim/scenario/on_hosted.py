@@ -67,6 +67,10 @@ class OnHosted:
         contexts = [prices.listing.context_window if prices.listing else None for prices in self._prices]
         note_long_prompts(traffic, models, contexts[: len(models.names)], self.notes)
 
+    @property
+    def offers(self) -> list[Offer]:
+        return [plan.offer for plan in self._plans]
+
     def back_end(self, env: simpy.Environment, identities: Identities, done: Done) -> BackEnd:
         settings, traffic, lots = self._brief.settings, self._brief.traffic, self._brief.lots
         accounts = settings.gateway.accounts

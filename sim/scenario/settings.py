@@ -31,6 +31,7 @@ class Settings(Section, frozen=True):
     start: Moment | None
     default_model: str
     default_start: Moment
+    compare: tuple[str, ...]
     seed: Annotated[int, Meta(ge=0)]
     replications: Annotated[int, Meta(ge=1, le=10_000)]
     out: str | None

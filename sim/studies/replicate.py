@@ -25,6 +25,7 @@ NEEDS = {
     "workload.parts": "its name in workload.prompt, and a run without a trace",
     "workload": "a run without a trace",
     "trace.block_tokens": "a hash trace",
+    **dict.fromkeys(("trace.volatile_last", "trace.pad_tokens"), "a native trace or request bodies"),
     "trace": "a trace",
     "router": f"gateway.accounts above 1, or {FLEET}",
     "prices.write_multiplier": "a caching.ttl that a hosted model does not sell",
@@ -93,10 +94,17 @@ class Replicas:
         scenario = self._next = Scenario(self.settings, traffic, self.streams(replication))
         hashed = traffic.hash_block_tokens or self.settings.export == "mooncake"
         if self.settings.trace.paths:
-            idle = ["workload"]
+            idle = ["workload", *["trace.volatile_last", "trace.pad_tokens"] * (not traffic.shows_blocks)]
         else:
             listed = (name for name, part in workload.parts.items() if part and name not in workload.prompt)
-            idle = ["trace.replay", "trace.columns", "trace.timezone", *(f"workload.parts.{name}" for name in listed)]
+            idle = [
+                "trace.replay",
+                "trace.columns",
+                "trace.timezone",
+                "trace.volatile_last",
+                "trace.pad_tokens",
+                *(f"workload.parts.{name}" for name in listed),
+            ]
         self.ignores = (*scenario.venue.ignores, *idle, *["trace.block_tokens"] * (not hashed))
         return scenario
 

@@ -13,6 +13,7 @@ from sim.errors import InputError
 from sim.schema import MAX_TOKENS, Amount, Tokens, seconds
 from sim.traces.edits import Edits
 from sim.traces.lines import Lines
+from sim.traces.rewrite import padded, volatile_last
 from sim.traces.settings import TraceSettings
 from sim.workload.layout import KINDS, Layout
 from sim.workload.traffic import NONE, Labels, Markers, Traffic
@@ -91,6 +92,10 @@ def read(lines: Lines, settings: TraceSettings) -> Traffic:
 
 def build(source: Iterable[Record], origin: Origin, settings: TraceSettings) -> Traffic:
     """The traffic of some records, whose prompts are emptied on the way."""
+    if settings.volatile_last:
+        source = volatile_last(source)
+    if settings.pad_tokens:
+        source = padded(source, Block("padding", settings.pad_tokens, "system"))
     blocks, records = Blocks(), []
     for index, record in enumerate(source):
         try:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sim.schema import Count, Section
+from sim.schema import Count, Section, Tokens
 
 
 class TraceSettings(Section, frozen=True):
@@ -10,4 +10,6 @@ class TraceSettings(Section, frozen=True):
     block_tokens: Count
     columns: dict[str, str]
     timezone: str | None
+    volatile_last: bool
+    pad_tokens: Tokens
     replay: Literal["open_loop", "closed_loop"]

@@ -122,8 +122,7 @@ def _own_requests(
 
 
 def _changes(settings: WorkloadSettings, sessions: Ints, streams: Streams, catalogue: Catalogue) -> Iterator[Change]:
-    breakers = settings.breakers.split("+") if isinstance(settings.breakers, str) else settings.breakers or ()
-    changes = {name: catalogue.load("breaker", name, ChangeSettings) for name in breakers if name != "none"}
+    changes = {name: catalogue.load("breaker", name, ChangeSettings) for name in settings.breaker_names}
     places: dict[str, int] = {}
     for position, name in reversed(list(enumerate(settings.prompt))):
         part = settings.parts.get(name)

@@ -86,6 +86,11 @@ class WorkloadSettings(Section, frozen=True, kw_only=True):
     changes: dict[str, ChangeSettings | None]
     mix: "dict[str, WorkloadSettings | None]"
 
+    @property
+    def breaker_names(self) -> list[str]:
+        names = self.breakers.split("+") if isinstance(self.breakers, str) else self.breakers or ()
+        return [name for name in names if name != "none"]
+
     def __post_init__(self) -> None:
         parts = [name for name, part in self.parts.items() if part is not None]
         names = [*parts, HISTORY, QUESTION]

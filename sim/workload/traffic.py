@@ -5,7 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
+from sim.errors import InputError, unknown
 from sim.workload.changes import Change
 from sim.workload.layout import Layout
 from sim.workload.logged import Logged
@@ -29,6 +31,12 @@ class Labels:
         known: dict[str, int] = {}
         codes = [NONE if value is None else known.setdefault(str(value), len(known)) for value in values]
         return cls(np.array(codes, np.int64), list(known))
+
+    def among(self, names: Sequence[str], key: str) -> NDArray[np.bool_]:
+        """Which requests have one of the names that the setting `key` lists."""
+        for name in set(names) - set(self.names):
+            raise InputError(f"Setting {key}: {unknown('name', name, self.names)}")
+        return np.isin(self.codes, [self.names.index(name) for name in names])
 
     @classmethod
     def numbered(cls, codes: Ints) -> "Labels":
@@ -100,6 +108,10 @@ class Traffic:
 
     def __len__(self) -> int:
         return len(self.strand)
+
+    @property
+    def shows_blocks(self) -> bool:
+        return self.layout is not None and not self.layout.coarse
 
     def before_last_block(self) -> Ints:
         """The tokens of each prompt without its last block."""

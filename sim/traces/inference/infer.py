@@ -20,6 +20,8 @@ from sim.workload.tree import Ints, PrefixTree
 CUTS = "inner_header", "header", "inner", "long_cached", "cached"
 """Where a prompt has breakpoints. They are all that is known of its blocks."""
 MAX_BREAKPOINTS = 4
+EARLIEST_CALENDAR_S = 1e9
+"""Smaller times count from the log's own start, and say nothing of the date."""
 
 
 def infer(log: UsageLog, rng: Generator) -> Traffic:
@@ -59,7 +61,7 @@ def infer(log: UsageLog, rng: Generator) -> Traffic:
         ttft_s=column("ttft_s"),
         response_s=column("response_s"),
         logged=Logged(
-            start=datetime.fromtimestamp(start_s, UTC),
+            start=datetime.fromtimestamp(start_s, UTC) if start_s >= EARLIEST_CALENDAR_S else None,
             sent_s=column("sent_s"),
             read_tokens=column("read_tokens"),
             write_tokens=column("write_tokens"),

@@ -1,0 +1,1 @@
+"""Searches for the changes to a hosted set-up that save most."""

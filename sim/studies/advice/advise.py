@@ -1,0 +1,190 @@
+"""Tries changes on the whole traffic. Its earlier half chooses among them, and its later half judges the choice."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from sim.catalogue import Catalogue
+from sim.compose import Config, default_of
+from sim.errors import InputError, NotApplicableError
+from sim.results.summary import Summary
+from sim.scenario.models import catalogue_name
+from sim.studies.advice.changes import BEST_EFFORT_LIFE_S, NO_CACHING, Changes
+from sim.studies.advice.trial import Bench, Change, Trial, bootstrap
+from sim.studies.replicate import Replicas, TrafficSource, check_effect
+from sim.studies.run import Progress
+
+KEEP = Change("Keep what you have", "")
+MIN_REQUESTS = 50
+MIN_SPAN_S = 2 * 3600
+"""A shorter log cannot show the pauses that lifetimes and pings are about."""
+SETTING_WORTH = 0.002
+"""A further setting must save this share of the bill to be preferred."""
+HIDDEN_EDIT_ERROR, MAX_INFERENCE_ERROR = 0.25, 0.025
+"""Of the cost of expiry that a change adds or removes, and of the input bill: how wrong an inferred saving can be."""
+USUAL_TRIALS = 14
+
+
+@dataclass
+class AdviceResult:
+    options: pl.DataFrame
+    """A row for each set-up that was tried, cheapest first."""
+    providers: pl.DataFrame
+    """The same traffic on other providers' models."""
+    causes: pl.DataFrame
+    summary: dict[str, Any]
+    """Today's figures, the `answer`, and the `recommended` overrides."""
+    assumptions: list[str]
+    config: Config
+    out: Path | None = None
+
+
+class Search:
+    def __init__(self, bench: Bench, progress: Progress) -> None:
+        self._bench, self._progress = bench, progress
+        self.today, self.requests = bench.run(KEEP)
+        self.trials = {frozenset[str](): self.today}
+
+    def attempt(self, change: Change) -> Trial | None:
+        """Its requests are then in `requests`, unless it had been tried before. None if it is not on offer."""
+        if (key := frozenset(change.overrides)) not in self.trials:
+            self._progress(len(self.trials), max(len(self.trials) + 1, USUAL_TRIALS))
+            try:
+                self.trials[key], self.requests = self._bench.run(change)
+            except NotApplicableError:
+                return None
+        return self.trials[key]
+
+    def score(self, trial: Trial) -> float:
+        return trial.earlier_usd + SETTING_WORTH * self.today.earlier_usd * len(trial.change.settings)
+
+    def best(self, changes: Iterable[Change], so_far: Trial) -> Trial:
+        return min([so_far, *filter(None, map(self.attempt, changes))], key=self.score)
+
+
+def advise_point(prepare: Callable[[list[str]], Replicas], progress: Progress) -> AdviceResult:
+    """`prepare` makes the user's scenario, with some more overrides."""
+    from sim.scenario.on_hosted import OnHosted  # Slow to import.
+
+    source, base = TrafficSource(), prepare([])
+    check_effect([base], source)
+    venue, traffic = base.prepare(source).venue, source.traffic(base, 0)
+    if not isinstance(venue, OnHosted):
+        raise InputError("Setting model: advise is for hosted models. To compare fleets, use sweep.")
+    bench = Bench(prepare, source)
+    search = Search(bench, progress)
+    today = search.today
+    _explore(search, Changes(today, base.settings, traffic, venue.offers), bench.is_earlier(), base)
+
+    inferred = traffic.layout is not None and traffic.layout.coarse
+    tried = [trial for trial in search.trials.values() if trial is today or _differs(trial, today)]
+    rows = [_judged(trial, today, inferred) for trial in sorted(tried, key=search.score)]
+    answer, chosen = _answer(rows, today.summary)
+    own = {offer.provider for offer in venue.offers}
+    catalogue = Catalogue(base.settings.config_dir)
+    others = [
+        name for name in base.settings.compare if catalogue.provider_of(catalogue_name(name, catalogue)) not in own
+    ]
+    providers = [_judged(trial, today, inferred) for trial in _on_other_models(others, bench, base)]
+    causes = [(cause, today.summary[f"miss_{cause}_tokens"], usd) for cause, usd in today.causes_usd.items() if usd]
+    options = pl.DataFrame([row | {"recommended": row is chosen} for row in rows], infer_schema_length=None)
+    return AdviceResult(
+        options=options.sort("cost_usd", maintain_order=True),
+        providers=pl.DataFrame(providers, options.drop("recommended").schema).sort("cost_usd"),
+        causes=pl.DataFrame(causes, ["cause", "tokens", "cost_usd"], orient="row").sort("cost_usd", descending=True),
+        summary=today.summary | {"answer": answer, "recommended": chosen["overrides"]},
+        assumptions=today.assumptions,
+        config={key: value for key, value in base.point.config.items() if key not in base.ignores},
+    )
+
+
+def _explore(search: Search, changes: Changes, earlier: pl.Expr, base: Replicas) -> None:
+    """Each family alone, and then its best on top of the best so far."""
+    today, todays_requests = search.today, search.requests
+    pinging = base.settings.caching.ping_every_s is not None
+    if pinging:
+        search.attempt(Change("No pings", "Stop sending pings.", {"caching.ping_every": None}))
+    if not changes.marked and base.settings.caching.mode != "none":
+        search.attempt(changes.pings(todays_requests, earlier, BEST_EFFORT_LIFE_S))
+    lifetimes = list(changes.lifetimes())
+    for lifetime, ttl_s in zip(lifetimes, changes.lifetimes_s, strict=False):
+        if search.attempt(lifetime):
+            lifetimes.append(lifetime + changes.pings(search.requests, earlier, ttl_s))
+    if changes.marked:
+        search.attempt(NO_CACHING)
+    families = changes.orders(), changes.paddings(), changes.placements(), lifetimes, changes.timings()
+    so_far = today
+    for family in map(list, families):
+        alone = search.best(family, today)
+        # A new order, padding or placement can make a change pay that did not before.
+        reshaped = any(key.startswith(("workload", "trace", "caching.breakpoints")) for key in so_far.change.settings)
+        worthy = family if reshaped else [alone.change] * (alone is not today)
+        so_far = search.best((so_far.change + change for change in worthy), min(so_far, alone, key=search.score))
+
+
+def _on_other_models(models: list[str], bench: Bench, base: Replicas) -> Iterable[Trial]:
+    """Each at its own list prices and lifetimes."""
+    own = ("provider.", "prices.", "caching.ttl", "caching.header_ttl", "caching.mode")
+    plain = {key: default_of(key) for key in base.point.changed if key.startswith(own) and key != "prices.date"}
+    if any(key.startswith("provider.") and key != "provider.platform" for key in plain):
+        return  # Rules set for one provider would be forced on the others.
+    for model in models:
+        try:
+            trial = bench.run(Change(model, "", {"model": model} | plain))[0]
+        except NotApplicableError:
+            continue
+        yield trial
+
+
+def _differs(trial: Trial, today: Trial) -> bool:
+    return bool(abs(trial.block_usd - today.block_usd).max() > 1e-9)
+
+
+def _judged(trial: Trial, today: Trial, inferred: bool) -> dict[str, Any]:
+    saved_usd = today.block_usd - trial.block_usd
+    later = slice(len(saved_usd) // 2, None)
+    bill_usd, later_bill_usd = today.block_usd.sum() or 1, today.block_usd[later].sum() or 1
+    error_usd = inferred * min(
+        HIDDEN_EDIT_ERROR * abs(trial.causes_usd["expired"] - today.causes_usd["expired"]),
+        MAX_INFERENCE_ERROR * (today.summary["input_cost_usd"] or 0),
+    )
+    (low, high), (later_low, later_high) = bootstrap(saved_usd), bootstrap(saved_usd[later])
+    low, high = low - error_usd, high + error_usd
+    later_low, later_high = (
+        later_low / later_bill_usd - error_usd / bill_usd,
+        later_high / later_bill_usd + error_usd / bill_usd,
+    )
+    verdict = "saves" if min(low, later_low) > 0 else "loses" if high < 0 else "too close to call"
+    return {
+        "overrides": " ".join(trial.change.overrides),
+        "change": trial.change.what,
+        "verdict": "today" if trial is today else verdict,
+        **{name: trial.summary[name] for name in ("cost_usd", "input_cost_usd")},
+        "saving_usd": saved_usd.sum(),
+        "saving_usd_low": low,
+        "saving_usd_high": high,
+        "later_saving_share": saved_usd[later].sum() / later_bill_usd,
+        "later_saving_share_low": later_low,
+        "later_saving_share_high": later_high,
+        **{name: trial.summary[name] for name in ("hit_rate", "ttft_mean_s", "ttft_p95_s")},
+        "ttft_mean_change_s": (trial.summary["ttft_mean_s"] or 0) - (today.summary["ttft_mean_s"] or 0),
+        "how": trial.change.how,
+    }
+
+
+def _answer(rows: list[dict[str, Any]], today: Summary) -> tuple[str, dict[str, Any]]:
+    """`rows` are ranked by the earlier half. Only what beat today's set-up there can be recommended."""
+    keep = next(row for row in rows if row["verdict"] == "today")
+    if (today["requests"] or 0) < MIN_REQUESTS:
+        return "too little data", keep
+    if chosen := next((row for row in rows[: rows.index(keep)] if row["verdict"] == "saves"), None):
+        return "change", chosen
+    if (today["duration_s"] or 0) < MIN_SPAN_S:
+        return "too little data", keep
+    worthwhile_usd = SETTING_WORTH * (today["cost_usd"] or 0)
+    return "too close to call" if any(
+        row["saving_usd"] > worthwhile_usd for row in rows
+    ) else "keep what you have", keep

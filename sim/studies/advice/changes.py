@@ -1,0 +1,170 @@
+"""The changes that are worth a trial, in families whose members exclude each other."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sim.compose import quoted
+from sim.hosted.offer import Offer
+from sim.scenario.settings import Settings
+from sim.schema import spell
+from sim.studies.advice.trial import Change, Trial, cause_usd
+from sim.workload.layout import SYSTEM
+from sim.workload.settings import QUESTION
+from sim.workload.traffic import Traffic
+
+WORTH_A_TRIAL = 0.002
+"""A cause must account for this share of the input bill before its remedies are tried."""
+MAX_CLASSES = 4
+MAX_PINGS = 24
+PING_MARGIN = 0.9
+"""Pings come this far into a lifetime, to allow for delays."""
+BEST_EFFORT_LIFE_S = 300.0
+MOVABLE_BREAKERS = "date", "timestamp", "request_id"
+NO_CACHING = Change("No caching", "Remove every breakpoint.", {"caching.mode": "none"})
+
+
+class Changes:
+    def __init__(self, today: Trial, settings: Settings, traffic: Traffic, offers: list[Offer]) -> None:
+        self._today, self._settings, self._traffic = today, settings, traffic
+        self._offers, self._rules = offers, offers[0].rules
+        sold = {tuple(lifetime.ttl for lifetime in offer.rules.lifetimes) for offer in offers}
+        self.marked = len(sold) == 1 and all(offer.rules.mechanism in ("breakpoints", "boundaries") for offer in offers)
+        self.lifetimes_s: tuple[float, ...] = sold.pop() if self.marked else ()
+
+    def lifetimes(self) -> Iterator[Change]:
+        """The plain ones first, in the order of `lifetimes_s`."""
+        plain = {"caching.header_ttl": None, "caching.long_classes": []}
+        plain = {key: value for key, value in plain.items() if self._is_set(key)}
+        for ttl in map(spell, self.lifetimes_s):
+            yield Change(f"{ttl} lifetime", f'Set "ttl": "{ttl}" on every breakpoint.', plain | {"caching.ttl": ttl})
+        if len(self.lifetimes_s) < 2:
+            return
+        short, long = map(spell, self.lifetimes_s)
+        layout, classes = self._traffic.layout, self._traffic.traffic_class.names
+        if layout is not None and (layout.kinds <= SYSTEM).any():
+            yield Change(
+                f"{long} on the header, {short} on the rest",
+                f'Set "ttl": "{long}" on the tools and system prompt, and "{short}" on the messages.',
+                {"caching.ttl": short, "caching.header_ttl": long},
+            )
+        for name in classes if 1 < len(classes) <= MAX_CLASSES else ():
+            yield Change(
+                f"{long} for {name}, {short} for the rest",
+                f'Set "ttl": "{long}" in {name} requests, and "{short}" in the others.',
+                {"caching.ttl": short, "caching.long_classes": [quoted(name)]},
+            )
+
+    def placements(self) -> Iterator[Change]:
+        summary = self._today.summary
+        wasteful = (summary["write_tokens"] or 0) > 0.2 * (summary["read_tokens"] or 0)
+        if not self.marked or not (wasteful or self._matters("unmarked")):
+            return
+        places = {
+            "system+tail": "on the system prompt and on the last block",
+            "system": "on the system prompt only",
+            "system+tail-1": "on the system prompt and on the last block but one",
+        }
+        if self._traffic.shows_blocks:
+            places["tools+system+previous+tail"] = (
+                "on the tools, the system prompt, the last request's end and this one's"
+            )
+        on = {"caching.mode": "default"} if self._settings.caching.mode == "none" else {}
+        for place, where in places.items():
+            yield Change(f"Breakpoints {place}", f"Put breakpoints {where}.", on | {"caching.breakpoints": place})
+        if self._rules.implicit_breakpoint:
+            how = 'Set prompt_cache_options.mode to "explicit", with a breakpoint on the system prompt only.'
+            yield Change("Explicit mode", how, {"caching.mode": "explicit", "caching.breakpoints": "system"})
+
+    def timings(self) -> Iterator[Change]:
+        if self._matters("racing"):
+            how = "Send one request first, and those that share its prefix once its response has begun."
+            yield Change("Stagger parallel requests", how, {"caching.stagger": True})
+        if self._traffic.shows_blocks and self._matters("racing", "expired"):
+            how = "Ten seconds before a session, send its shared prefix and ask for no output."
+            yield Change("Pre-warm", how, {"caching.prewarm": "10s"})
+
+    def orders(self) -> Iterator[Change]:
+        if not (self._traffic.shows_blocks and self._matters("changed", "new")):
+            return
+        settings: dict[str, Any] = {"trace.volatile_last": True} if self._matters("changed") else {}
+        if not self._settings.trace.paths:
+            settings, workload = {}, self._settings.workload
+            parts = {name: part for name in workload.prompt if (part := workload.parts.get(name))}
+            volatile = [name for name, part in parts.items() if part.scope == "request" or part.change_every]
+            stable = [name for name in workload.prompt if name not in volatile]
+            order = [*stable[: stable.index(QUESTION)], *volatile, *stable[stable.index(QUESTION) :]]
+            if tuple(order) != workload.prompt:
+                settings = {"workload.prompt": order, **{f"workload.parts.{name}.kind": "user" for name in volatile}}
+            if any(name in MOVABLE_BREAKERS for name in workload.breaker_names):
+                settings["workload.breakers"] = [
+                    name for name in workload.breaker_names if name not in MOVABLE_BREAKERS
+                ]
+        if settings:
+            yield Change("Volatile parts last", "Move what changes often behind all that does not.", settings)
+
+    def paddings(self) -> Iterator[Change]:
+        layout = self._traffic.layout
+        if layout is None or not (self._traffic.shows_blocks and self._today.summary["miss_below_minimum_tokens"]):
+            return
+        header = layout.measure(
+            layout.tokens, np.arange(len(self._traffic)), layout.through_last(layout.kinds <= SYSTEM)
+        )
+        minimum = max(offer.rules.minimum_tokens for offer in self._offers)
+        if (missing := minimum - int(np.median(header))) <= 0:
+            return
+        settings: dict[str, Any] = {"trace.pad_tokens": missing}
+        if not self._settings.trace.paths:
+            settings = {
+                "workload.parts.padding": {"kind": "system", "tokens": missing},
+                "workload.prompt": ["padding", *self._settings.workload.prompt],
+            }
+        yield Change(f"Pad to {minimum:,} tokens", f"Add {missing:,} stable tokens to the system prompt.", settings)
+
+    def pings(self, requests: pl.DataFrame, earlier: pl.Expr, ttl_s: float) -> Change:
+        """The budget and the classes for which pings would have paid best, by the gaps of a run without them."""
+        every_s = PING_MARGIN * ttl_s
+        gaps = (
+            requests.lazy()
+            .filter(purpose="request")
+            .sort("arrival_s")
+            .with_columns(loss_usd=cause_usd("expired"))
+            .with_columns(
+                gap_s=(pl.col("arrival_s").shift(-1) - pl.col("arrival_s")).over("session").fill_null(np.inf),
+                gain_usd=pl.col("loss_usd").shift(-1).over("session").fill_null(0),
+                ping_usd=(pl.col("input_cost_usd") - pl.col("miss_cost_usd"))
+                / pl.col("input_tokens")
+                * pl.col("eligible_tokens"),
+            )
+            .filter(earlier, pl.col("gap_s") > every_s)
+        )
+        savings = {
+            str(budget): (
+                pl.col("gain_usd") * (pl.col("gap_s") < budget * every_s + ttl_s)
+                - pl.col("ping_usd") * (pl.col("gap_s") / every_s).floor().clip(upper_bound=budget)
+            ).sum()
+            for budget in range(1, MAX_PINGS + 1)
+        }
+        by_class = gaps.group_by("class").agg(**savings).sort("class").collect()
+        saved_usd = by_class.drop("class").to_numpy().reshape(-1, MAX_PINGS)
+        best = int(saved_usd.clip(0).sum(axis=0).argmax())
+        settings: dict[str, Any] = {"caching.ping_every": spell(round(every_s)), "caching.max_pings": best + 1}
+        paying = by_class["class"].filter(saved_usd[:, best] > 0).drop_nulls().to_list()
+        whom = ""
+        if 0 < len(paying) < len(self._traffic.traffic_class.names):
+            settings["caching.ping_classes"], whom = list(map(quoted, paying)), f" for {', '.join(paying)}"
+        return Change(
+            f"Up to {best + 1} ping{'s' * bool(best)}{whom}",
+            f"While a session is idle, resend its prefix every {spell(round(every_s))}, at most {best + 1} in a row.",
+            settings,
+        )
+
+    def _matters(self, *causes: str) -> bool:
+        bill_usd = self._today.summary["input_cost_usd"] or 0
+        return sum(self._today.causes_usd[cause] for cause in causes) > WORTH_A_TRIAL * bill_usd
+
+    def _is_set(self, key: str) -> bool:
+        caching = self._settings.caching
+        return bool({"caching.header_ttl": caching.header_ttl_s, "caching.long_classes": caching.long_classes}[key])

@@ -11,13 +11,15 @@ import msgspec
 from sim.errors import InputError
 from sim.schema import Tokens
 from sim.traces.lines import Lines
-from sim.traces.logs.usage import BATCH, Request, UsageLog, collect
+from sim.traces.logs.usage import Request, UsageLog, collect
 from sim.traces.settings import TraceSettings
 from sim.traces.times import Times
 
 EXAMPLE = (
     '{"type": "assistant", "timestamp": "2026-12-07T09:30:00Z", "message": {"id": "m", "model": "m", "usage": {}}}'
 )
+WINDOW = 10_000
+"""A line's parent is found if it lies within this many lines before it."""
 COMPACTIONS = "compact_boundary", "microcompact_boundary"
 
 
@@ -91,7 +93,7 @@ class Transcript:
     def requests(self, decoded: Iterator[Line]) -> Iterator[Request]:
         timed = self._timed(decoded)
         earlier: list[Line] = []
-        while batch := list(islice(timed, 2 * BATCH)):
+        while batch := list(islice(timed, WINDOW)):
             self._link(earlier + batch)
             responses = defaultdict(list)
             for line in batch:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -70,6 +72,7 @@ class Request(msgspec.Struct, kw_only=True, gc=False):
     """A hash that is equal for all reports of one request."""
 
 
+@lru_cache
 def bare_model(name: str) -> str:
     """A model's name without what gateways and clouds add to it."""
     bare = MODEL_DECORATION.sub("", name.strip())
@@ -78,20 +81,27 @@ def bare_model(name: str) -> str:
 
 def collect(requests: Iterable[Request], lines: Lines, format_name: str) -> UsageLog:
     """Keep each request once: its earliest report, with the largest output of any."""
-    schema = COLUMNS | {"record": pl.Int64, "identity": pl.Int64}
-    rows, batches = map(msgspec.structs.astuple, requests), [pl.DataFrame(schema=schema)]
-    while batch := list(islice(rows, BATCH)):  # Columns take a fraction of the room of objects.
-        batches.append(pl.DataFrame(dict(zip(schema, zip(*batch, strict=True), strict=True)), schema))
-    reports = pl.concat(batches).sort("sent_s", "input_tokens", "record")
-    batches.clear()
-    table = reports.with_columns(pl.col("output_tokens").max().over("identity")).filter(
-        pl.col("identity").is_first_distinct()
-    )
-    lines.tally["Repeated reports of a request, counted once"] += len(reports) - len(table)
-    if table.is_empty():
+    reports = _columns(requests)
+    kept = reports.select(pl.arg_sort_by("sent_s", "input_tokens", "record")).to_series()
+    kept = kept.filter(reports["identity"].gather(kept).is_first_distinct())
+    lines.tally["Repeated reports of a request, counted once"] += len(reports) - len(kept)
+    if kept.is_empty():
         more = f" and {len(lines.paths) - 1} more" if len(lines.paths) > 1 else ""
         raise InputError(" ".join([f"{lines.paths[0]}{more}: holds no requests with usage.", *lines.notes()]))
-    records = table["record"].to_numpy()
-    models = {name: bare_model(name) for name in table["model"].unique()}
-    table = table.select(*COLUMNS).with_columns(pl.col("model").replace(models))
+    reports = reports.with_columns(pl.col("output_tokens").max().over("identity"))
+    records = reports["record"].gather(kept).to_numpy()
+    # A column at a time, so that the table is never held twice.
+    table = pl.DataFrame([reports.drop_in_place(name).gather(kept).cast(kind) for name, kind in COLUMNS.items()])
     return UsageLog(table, format_name, lines.notes(), lambda row: lines.origin(int(records[row])))
+
+
+def _columns(requests: Iterable[Request]) -> pl.DataFrame:
+    """Columns take a fraction of the room of objects, and less again with each name stored once."""
+    schema = {name: pl.Categorical if kind is pl.String else kind for name, kind in COLUMNS.items()}
+    schema |= {"record": pl.Int64, "identity": pl.Int64}
+    rows, batches = map(msgspec.structs.astuple, requests), [pl.DataFrame(schema=schema)]
+    while batch := list(islice(rows, BATCH)):
+        columns: dict[str, Any] = dict(zip(schema, zip(*batch, strict=True), strict=True))
+        columns["model"] = list(map(bare_model, columns["model"]))
+        batches.append(pl.DataFrame(columns, schema))
+    return pl.concat(batches)

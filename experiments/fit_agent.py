@@ -1,23 +1,16 @@
-"""Fit the `agent` and `subagent` workloads to WEKA's 710 traces of Claude Code sessions.
-
-Each size gets the log-normal with the data's median and mean, since the bill follows the mean. Each wait gets the one
-with the data's median and share above five minutes, since that share decides what expires.
-"""
+"""Fit the `agent` and `subagent` workloads to WEKA's 710 traces of Claude Code sessions."""
 
 import gzip
 import json
 from collections import defaultdict
 from itertools import pairwise
 
-import numpy as np
 from measure import data_path
-from scipy.optimize import brentq
-from scipy.stats import norm
 
-from sim.workload.draws import MAX_SIGMAS
+from sim.workload.shapes import fit_size, fit_wait
 
 RESUMED_TOKENS = 50_000  # A first prompt with more than this behind its header continues an earlier session.
-NORMAL = norm.ppf((np.arange(20_000) + 0.5) / 20_000).clip(-MAX_SIGMAS, MAX_SIGMAS)
+WAITS = "think", "tool_loop.wait"
 
 
 def observe(agent, seen):
@@ -43,17 +36,6 @@ def observe(agent, seen):
     seen["tool_loop.rounds"] += rounds
 
 
-def fit(name, values):
-    values = np.array(values, float)
-    median = max(np.median(values), 1)
-    if name in ("think", "tool_loop.wait"):
-        late = max(np.mean(values > 300), norm.sf(MAX_SIGMAS))
-        return median, np.log(300 / median) / norm.isf(late)
-    if values.mean() <= median:
-        return median, 0
-    return median, brentq(lambda sigma: median * np.exp(sigma * NORMAL).mean() - values.mean(), 0, 5)
-
-
 def main():
     seen = {"agent": defaultdict(list), "subagent": defaultdict(list)}
     with gzip.open(data_path("weka/traces.rle.jsonl.gz")) as lines:
@@ -64,7 +46,7 @@ def main():
     for workload, samples in seen.items():
         print(f"{workload}:")
         for name, values in samples.items():
-            median, sigma = fit(name, values)
+            median, sigma = fit_wait(values) if name in WAITS else fit_size(values)
             print(f"  {name}: {{median: {median:g}, sigma: {sigma:.2f}}}  # {len(values):,} values")
     print(f"subagent_chance: {len(seen['subagent']['turns']) / sum(seen['agent']['tool_loop.rounds']):.4f}")
 

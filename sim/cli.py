@@ -26,6 +26,10 @@ COMMANDS = {
         "Find what misses cost on a hosted model, and which change saves most.",
         "prefixsim advise ~/.claude/projects\n  prefixsim advise workload=agent model=gpt-5.6-terra",
     ),
+    "profile": (
+        "Describe a trace or log, and the hit rate that it allows by lifetime and capacity.",
+        "prefixsim profile trace.jsonl\n  prefixsim profile ~/.claude/projects",
+    ),
 }
 
 

@@ -10,19 +10,26 @@ from sim.compose import points
 from sim.errors import InputError
 from sim.report.advice import advice_view
 from sim.report.folder import check_free, save
+from sim.report.profile import profile_view
 from sim.report.run import run_view
 from sim.report.sweep import sweep_view
 from sim.report.view import View
 from sim.studies.advice.advise import AdviceResult, advise_point
+from sim.studies.profile import ProfileResult, profile_point
 from sim.studies.replicate import Replicas
 from sim.studies.run import Progress, RunResult, run_point
 from sim.studies.sweep import SweepResult, sweep_points
 
 Location = str | PathLike[str]
 Paths = Location | Sequence[Location] | None
-Result = TypeVar("Result", RunResult, SweepResult, AdviceResult)
+Result = TypeVar("Result", RunResult, SweepResult, AdviceResult, ProfileResult)
 
-VIEWS: dict[type, Callable[[Any], View]] = {RunResult: run_view, SweepResult: sweep_view, AdviceResult: advice_view}
+VIEWS: dict[type, Callable[[Any], View]] = {
+    RunResult: run_view,
+    SweepResult: sweep_view,
+    AdviceResult: advice_view,
+    ProfileResult: profile_view,
+}
 
 
 def _quietly(done: int, total: int) -> None:
@@ -57,6 +64,14 @@ def advise(
     if point.settings.start is None and point.settings.prices.date is None:
         overrides = [*overrides, f"prices.date={date.today()}"]
     return _saved(advise_point(lambda more: _prepare_one(path, [*overrides, *more], out)[0], progress), folder)
+
+
+def profile(
+    path: Paths = None, overrides: Sequence[str] = (), *, out: Location | None = None, progress: Progress = _quietly
+) -> ProfileResult:
+    """Describe traffic and the hit rates that it allows, and fit a workload to it. The arguments are those of `run`."""
+    point, folder = _prepare_one(path, overrides, out)
+    return _saved(profile_point(point, progress), folder)
 
 
 def view(result: Any) -> View:

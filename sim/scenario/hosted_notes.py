@@ -53,7 +53,7 @@ def model_notes(offer: Offer, plan: CachePlan, settings: Settings, dated: bool) 
         for key, value in offer.assumed.items()
         if (caches or key in PRICE_RULES) and key not in idle
     ]:
-        notes.append(f"Not published for {offer.name}, so assumed: {', '.join(assumed)}.")
+        notes.append(f"Not published by {offer.provider.split('-')[0]}, so assumed: {', '.join(assumed)}.")
     if caches and offer.rules.best_effort and settings.caching.breakpoints is not None:
         notes.append(f"{offer.name} takes no breakpoints, so caching.breakpoints does nothing there.")
     if settings.prices.batch and not offer.rules.batch_caches:

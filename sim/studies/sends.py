@@ -44,7 +44,9 @@ class Sends:
         scope = _numbered(owners, _models(traffic, settings))
         versions = None
         if any(traffic.changes):
-            versions = Versions(traffic, [terms.invalidates], settings.start_time.timestamp())
+            versions = Versions(
+                traffic, [terms.invalidates], (settings.start or settings.default_start).time.timestamp()
+            )
         identities, strand = Identities(traffic, [scope], versions), traffic.strand[order]
         if identities.varies:
             for index, (request, time_s) in enumerate(zip(order.tolist(), sent_s[order].tolist(), strict=True)):

@@ -19,7 +19,7 @@ from sim.studies.run import Progress
 
 KEEP = Change("Keep what you have", "")
 MIN_REQUESTS = 50
-MIN_SPAN_S = 2 * 3600
+MIN_SPAN_S = 3600
 """A shorter log cannot show the pauses that lifetimes and pings are about."""
 SETTING_WORTH = 0.002
 """A further setting must save this share of the bill to be preferred."""
@@ -80,15 +80,17 @@ def advise_point(prepare: Callable[[list[str]], Replicas], progress: Progress) -
     _explore(search, Changes(today, base.settings, traffic, venue.offers), bench.is_earlier(), base)
 
     inferred = traffic.layout is not None and traffic.layout.coarse
-    tried = [trial for trial in search.trials.values() if trial is today or _differs(trial, today)]
-    rows = [_judged(trial, today, inferred) for trial in sorted(tried, key=search.score)]
+    distinct: dict[bytes, Trial] = {}  # Of the changes that come to the same, the simplest.
+    for trial in sorted(search.trials.values(), key=search.score):
+        distinct.setdefault(trial.block_usd.round(9).tobytes(), trial)
+    rows = [judge(trial, today, inferred) for trial in distinct.values()]
     answer, chosen = _answer(rows, today.summary)
     own = {offer.provider for offer in venue.offers}
     catalogue = Catalogue(base.settings.config_dir)
     others = [
         name for name in base.settings.compare if catalogue.provider_of(catalogue_name(name, catalogue)) not in own
     ]
-    providers = [_judged(trial, today, inferred) for trial in _on_other_models(others, bench, base)]
+    providers = [judge(trial, today, inferred) for trial in _on_other_models(others, bench, base)]
     causes = [(cause, today.summary[f"miss_{cause}_tokens"], usd) for cause, usd in today.causes_usd.items() if usd]
     options = pl.DataFrame([row | {"recommended": row is chosen} for row in rows], infer_schema_length=None)
     return AdviceResult(
@@ -139,11 +141,7 @@ def _on_other_models(models: list[str], bench: Bench, base: Replicas) -> Iterabl
         yield trial
 
 
-def _differs(trial: Trial, today: Trial) -> bool:
-    return bool(abs(trial.block_usd - today.block_usd).max() > 1e-9)
-
-
-def _judged(trial: Trial, today: Trial, inferred: bool) -> dict[str, Any]:
+def judge(trial: Trial, today: Trial, inferred: bool) -> dict[str, Any]:
     saved_usd = today.block_usd - trial.block_usd
     later = slice(len(saved_usd) // 2, None)
     bill_usd, later_bill_usd = today.block_usd.sum() or 1, today.block_usd[later].sum() or 1

@@ -36,8 +36,8 @@ class Changes:
 
     def lifetimes(self) -> Iterator[Change]:
         """The plain ones first, in the order of `lifetimes_s`."""
-        plain = {"caching.header_ttl": None, "caching.long_classes": []}
-        plain = {key: value for key, value in plain.items() if self._is_set(key)}
+        plain: dict[str, Any] = {"caching.header_ttl": None} if self._settings.caching.header_ttl_s else {}
+        plain |= {"caching.long_classes": []} if self._settings.caching.long_classes else {}
         for ttl in map(spell, self.lifetimes_s):
             yield Change(f"{ttl} lifetime", f'Set "ttl": "{ttl}" on every breakpoint.', plain | {"caching.ttl": ttl})
         if len(self.lifetimes_s) < 2:
@@ -164,7 +164,3 @@ class Changes:
     def _matters(self, *causes: str) -> bool:
         bill_usd = self._today.summary["input_cost_usd"] or 0
         return sum(self._today.causes_usd[cause] for cause in causes) > WORTH_A_TRIAL * bill_usd
-
-    def _is_set(self, key: str) -> bool:
-        caching = self._settings.caching
-        return bool({"caching.header_ttl": caching.header_ttl_s, "caching.long_classes": caching.long_classes}[key])

@@ -53,7 +53,7 @@ class Trial:
 
 
 class Bench:
-    """Runs trials on common traffic. Sessions that share prefixes are not independent, so it compares blocks of time."""
+    """Runs trials on common traffic. Sessions can share prefixes, so it compares blocks of time, not sessions."""
 
     def __init__(self, prepare: Callable[[list[str]], Replicas], source: TrafficSource) -> None:
         self._prepare, self._source = prepare, source
@@ -77,7 +77,7 @@ class Bench:
 
     def is_earlier(self) -> pl.Expr:
         assert self._edges_s is not None
-        return pl.col("arrival_s") < self._edges_s[len(self._edges_s) // 2]
+        return pl.col("arrival_s") < float(self._edges_s[len(self._edges_s) // 2])
 
     def _lay_out(self, requests: pl.DataFrame) -> None:
         arrival_s = requests.filter(IS_REQUEST)["arrival_s"].to_numpy()

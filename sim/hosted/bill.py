@@ -29,6 +29,6 @@ def bill(calls: Calls, rules: Rules, prices: PriceList) -> dict[str, Floats]:
         "output_cost_usd": output_usd,
         "storage_cost_usd": storage_usd,
         "no_cache_input_cost_usd": total * usd.input * (calls["ping"] == 0),
-        "miss_cost_usd": input_usd - total * usd.read,
+        "excess_cost_usd": input_usd - total * usd.read,
         "break_even_uses": np.where(usd.input > usd.read, break_even_uses, np.nan),
     }

@@ -63,7 +63,7 @@ def _figures(requests: pl.DataFrame, warmup_s: float) -> list[pl.Expr]:
     timed = is_timed(requests, warmup_s)
     figures = {
         "requests": IS_REQUEST.sum().cast(pl.Int64),
-        **{name: tokens(name) for name in TOKEN_COLUMNS},
+        **{name: tokens(name) for name in (*TOKEN_COLUMNS, "long_write_tokens")},
         **{name: usd(name) for name in COST_COLUMNS},
         "pings": (~IS_REQUEST).sum().cast(pl.Int64),
         "ping_cost_usd": pl.col("cost_usd").filter(~IS_REQUEST).sum(),

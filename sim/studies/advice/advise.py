@@ -12,7 +12,7 @@ from sim.compose import Config, default_of
 from sim.errors import InputError, NotApplicableError
 from sim.results.summary import Summary
 from sim.scenario.models import catalogue_name
-from sim.studies.advice.changes import BEST_EFFORT_LIFE_S, NO_CACHING, Changes
+from sim.studies.advice.changes import NO_CACHING, Changes
 from sim.studies.advice.trial import Bench, Change, Trial, bootstrap
 from sim.studies.replicate import Replicas, TrafficSource, check_effect
 from sim.studies.run import Progress
@@ -70,10 +70,10 @@ def advise_point(prepare: Callable[[list[str]], Replicas], progress: Progress) -
     from sim.scenario.on_hosted import OnHosted  # Slow to import.
 
     source, base = TrafficSource(), prepare([])
-    check_effect([base], source)
     venue, traffic = base.prepare(source).venue, source.traffic(base, 0)
     if not isinstance(venue, OnHosted):
         raise InputError("Setting model: advise is for hosted models. To compare fleets, use sweep.")
+    check_effect([base], source)
     bench = Bench(prepare, source)
     search = Search(bench, progress)
     today = search.today
@@ -110,7 +110,7 @@ def _explore(search: Search, changes: Changes, earlier: pl.Expr, base: Replicas)
     if pinging:
         search.attempt(Change("No pings", "Stop sending pings.", {"caching.ping_every": None}))
     if not changes.marked and base.settings.caching.mode != "none":
-        search.attempt(changes.pings(todays_requests, earlier, BEST_EFFORT_LIFE_S))
+        search.attempt(changes.pings(todays_requests, earlier, changes.sure_life_s()))
     lifetimes = list(changes.lifetimes())
     for lifetime, ttl_s in zip(lifetimes, changes.lifetimes_s, strict=False):
         if search.attempt(lifetime):

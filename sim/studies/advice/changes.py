@@ -21,7 +21,7 @@ MAX_CLASSES = 4
 MAX_PINGS = 24
 PING_MARGIN = 0.9
 """Pings come this far into a lifetime, to allow for delays."""
-BEST_EFFORT_LIFE_S = 300.0
+MIN_LIFE_S = 60.0
 MOVABLE_BREAKERS = "date", "timestamp", "request_id"
 NO_CACHING = Change("No caching", "Remove every breakpoint.", {"caching.mode": "none"})
 
@@ -33,6 +33,8 @@ class Changes:
         sold = {tuple(lifetime.ttl for lifetime in offer.rules.lifetimes) for offer in offers}
         self.marked = len(sold) == 1 and all(offer.rules.mechanism in ("breakpoints", "boundaries") for offer in offers)
         self.lifetimes_s: tuple[float, ...] = sold.pop() if self.marked else ()
+        logged_s = traffic.markers.ttl_s if traffic.markers and settings.caching.ttl_s is None else np.zeros(1)
+        self._mostly_long = self.marked and len(logged_s) > 0 and np.median(logged_s) > self.lifetimes_s[0]
 
     def lifetimes(self) -> Iterator[Change]:
         """The plain ones first, in the order of `lifetimes_s`."""
@@ -72,8 +74,10 @@ class Changes:
                 "on the tools, the system prompt, the last request's end and this one's"
             )
         on = {"caching.mode": "default"} if self._settings.caching.mode == "none" else {}
+        ttl = spell(self._settings.caching.ttl_s or self.lifetimes_s[-1 if self._mostly_long else 0])
         for place, where in places.items():
-            yield Change(f"Breakpoints {place}", f"Put breakpoints {where}.", on | {"caching.breakpoints": place})
+            settings = on | {"caching.breakpoints": place} | ({"caching.ttl": ttl} if self._mostly_long else {})
+            yield Change(f"Breakpoints {place} ({ttl})", f"Put breakpoints {where}.", settings)
         if self._rules.implicit_breakpoint:
             how = 'Set prompt_cache_options.mode to "explicit", with a breakpoint on the system prompt only.'
             yield Change("Explicit mode", how, {"caching.mode": "explicit", "caching.breakpoints": "system"})
@@ -134,7 +138,7 @@ class Changes:
             .with_columns(
                 gap_s=(pl.col("arrival_s").shift(-1) - pl.col("arrival_s")).over("session").fill_null(np.inf),
                 gain_usd=pl.col("loss_usd").shift(-1).over("session").fill_null(0),
-                ping_usd=(pl.col("input_cost_usd") - pl.col("miss_cost_usd"))
+                ping_usd=(pl.col("input_cost_usd") - pl.col("excess_cost_usd"))
                 / pl.col("input_tokens")
                 * pl.col("eligible_tokens"),
             )
@@ -160,6 +164,12 @@ class Changes:
             f"While a session is idle, resend its prefix every {spell(round(every_s))}, at most {best + 1} in a row.",
             settings,
         )
+
+    def sure_life_s(self) -> float:
+        """How long all the models keep every prefix, by their survival curves."""
+        lifetimes = [offer.lifetimes[0] for offer in self._offers]
+        curves = [lifetime.survival or [(lifetime.ttl, 1)] for lifetime in lifetimes]
+        return min(max([MIN_LIFE_S, *(idle_s for idle_s, alive in curve if alive == 1)]) for curve in curves)
 
     def _matters(self, *causes: str) -> bool:
         bill_usd = self._today.summary["input_cost_usd"] or 0

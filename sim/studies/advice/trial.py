@@ -33,7 +33,11 @@ class Change:
     def __add__(self, other: "Change") -> "Change":
         if not self.settings:
             return other
-        return Change(f"{self.what}; {other.what}", f"{self.how} {other.how}", self.settings | other.settings)
+        return Change(
+            f"{self.what}, and {other.what[0].lower()}{other.what[1:]}",
+            f"{self.how} {other.how}",
+            self.settings | other.settings,
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Bench:
 
 def cause_usd(cause: str) -> pl.Expr:
     missed = pl.col("input_tokens") - pl.col("read_tokens")
-    return (pl.col("miss_cost_usd") * pl.col(f"miss_{cause}_tokens") / missed).fill_nan(0) * IS_REQUEST
+    return (pl.col("excess_cost_usd") * pl.col(f"miss_{cause}_tokens") / missed).fill_nan(0) * IS_REQUEST
 
 
 def _by_cause(requests: pl.DataFrame) -> pl.DataFrame:

@@ -40,7 +40,8 @@ class Branches:
         self._lost_shares = _lost_shares(stream, links)
         self.draws_matter = self._lost_shares[-1] > 0
         self._grows = _grows(stream, links.parent)
-        for request, parent in enumerate(links.parent.tolist()):
+        self._parents = links.parent.tolist()
+        for request, parent in enumerate(self._parents):
             self._place(request, parent)
         for request, start in self._stubs:
             self.strand[request] = tree.add(tree.strand_at(self.strand[request], start) if start else NO_STRAND, start)
@@ -121,7 +122,7 @@ class Branches:
             return header
         if read and (not live if within else self._stream.slack_tokens or not (known and known.is_live(now_s))):
             self.warm[request] = read
-        elif within:
+        elif within and not self._kept_alive(parent, read):
             if self.inner[parent] not in (0, read):
                 self.warm[request] = read
             self.inner[parent] = self.inner[parent] or read
@@ -142,6 +143,12 @@ class Branches:
         self._fork(request, self.strand[parent], min(shared, self._total[request]))
         self.edited[request] = min(self._total[request], self._total[parent])
         return header
+
+    def _kept_alive(self, request: int, tokens: int) -> bool:
+        """Whether an earlier turn left an entry of that length, which every turn since has read past."""
+        while request != NONE and self._read[request] >= tokens < self._cached[request] and not self.warm[request]:
+            request = self._parents[request]
+        return request != NONE and self._cached[request] == tokens
 
     def _fork(self, request: int, strand: int, start: int) -> None:
         strand = self.strand[request] = self._tree.add(

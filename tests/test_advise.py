@@ -1,0 +1,99 @@
+import json
+import shlex
+
+import polars as pl
+import pytest
+from helpers import CASES, block, request, write_trace
+
+import sim
+
+WHAT_IF = json.loads((CASES / "what-if/input_cost_usd.json").read_text())
+ALONE = "compare=[]"
+
+
+def advise(tmp_path, records):
+    return sim.advise(write_trace(tmp_path / "trace.jsonl", records), [ALONE])
+
+
+@pytest.mark.parametrize(("name", "answer"), [("sparse", "change"), ("busy", "change"), ("flip", "keep what you have")])
+def test_advice_on_known_counterfactuals(name, answer):
+    result = sim.advise(CASES / f"what-if/{name}.jsonl", [ALONE])
+    options, truth = result.options, WHAT_IF[f"{name}.jsonl"]
+    assert result.summary["answer"] == answer
+    assert options["cost_usd"].is_sorted()
+    assert options.filter(overrides="caching.ttl=1h")["input_cost_usd"].item() == pytest.approx(
+        truth["caching.ttl=1h"], rel=0.01
+    )
+    assert options.filter("recommended")["input_cost_usd"].item() <= min(truth.values()) * 1.001
+
+
+def test_each_option_s_overrides_give_its_cost():
+    settings = ["workload=agent", "workload.subagent_chance=0.05", "workload.duration=3h"]
+    result = sim.advise(overrides=settings)
+    assert result.options["change"].str.contains("for agent").any()
+    assert set(result.providers["change"]) == {"gpt-5.6-terra", "gemini-3.8-flash", "deepseek-v4-pro", "grok-4.6"}
+    for overrides, cost_usd in pl.concat([result.options, result.providers], how="diagonal")[
+        "overrides", "cost_usd"
+    ].rows():
+        words = shlex.split(overrides, posix=False)
+        assert (
+            sim.run(overrides=[*settings, f"prices.date={result.config['prices']['date']}", *words]).summary["cost_usd"]
+            == cost_usd
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ("workload=one_off", "caching.mode=none"),
+        ("workload=cron", "caching.ping_every=270s"),
+        ("workload=fanout", "caching.stagger=true"),
+        ("workload.breakers=timestamp", "workload.breakers=[]"),
+        ("workload=rag workload.prompt=[documents,system,question]", "workload.prompt=[system,documents,question]"),
+        ("workload=rag workload.parts.system.tokens=900", "workload.parts.padding"),
+        ("workload=document caching.breakpoints=auto", "caching.breakpoints=system"),
+        ("model=gpt-5.6-terra workload=rag", "caching.mode=explicit"),
+        ("model=gpt-5.4 provider.retention=in_memory workload=document workload.think=12m", "caching.ping_every"),
+    ],
+)
+def test_each_fault_gets_its_remedy(settings, remedy):
+    result = sim.advise(overrides=[*settings.split(), ALONE])
+    assert remedy in " ".join(result.options.filter(verdict="saves")["overrides"])
+    assert result.summary["answer"] == "change"
+
+
+def test_a_trace_s_volatile_block_is_moved_last_and_a_short_prompt_padded(tmp_path):
+    rules = block("rules", 9000, "system", "5m")
+    stamped = advise(
+        tmp_path, [request(30 * n, block(f"time-{n}", 9, "system"), rules, block(n, 50)) for n in range(200)]
+    )
+    assert stamped.summary["recommended"] == "trace.volatile_last=true"
+    assert stamped.causes["cause"][0] == "changed"
+    short = advise(tmp_path, [request(30 * n, rules | {"tokens": 900}, block(n, 50)) for n in range(200)])
+    assert short.summary["recommended"] == "trace.pad_tokens=124"
+
+
+def test_a_change_that_only_paid_earlier_is_not_recommended(tmp_path):
+    """At first the calls are far apart, which suits 1h. Later each prefix is used once, which does not."""
+    early = [request(1500 * n, block("shared", 50_000, ttl="5m")) for n in range(100)]
+    late = [request(200_000 + 10 * n, block(n, 9000, ttl="5m")) for n in range(100)]
+    option = advise(tmp_path, early + late).options.filter(overrides="caching.ttl=1h").row(0, named=True)
+    assert option["saving_usd_low"] > 0 > option["later_saving_share_high"]
+    assert (option["verdict"], option["recommended"]) == ("too close to call", False)
+
+
+def test_a_few_requests_are_too_little_data(tmp_path):
+    result = advise(tmp_path, [request(600 * n, block("a", 9000, ttl="5m")) for n in range(20)])
+    assert (result.summary["answer"], result.summary["recommended"]) == ("too little data", "")
+
+
+def test_a_fleet_is_refused():
+    with pytest.raises(sim.InputError, match="hosted models"):
+        sim.advise(overrides=["model=llama-3.1-8b"])
+
+
+def test_the_saved_config_repeats_the_advice(tmp_path):
+    first = sim.advise(CASES / "what-if/flip.jsonl", out="a")
+    assert "logged $12.64" in (tmp_path / "a/report.html").read_text()
+    assert pl.read_csv("a/options.csv")["cost_usd"].to_list() == first.options["cost_usd"].to_list()
+    assert sim.advise("a/config.yaml").options.equals(first.options)

@@ -9,6 +9,7 @@ import re
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
@@ -19,10 +20,14 @@ from measure import data_path, markdown_table
 
 from sim.catalogue import Catalogue
 from sim.compose import points
+from sim.errors import InputError
 from sim.scenario.simulate import Scenario
 from sim.studies.replicate import Replicas
 from sim.traces import bodies
+from sim.traces.bodies.dialects import offers_server_tools
+from sim.traces.bodies.lines import STORED_PROMPT_KEYS
 from sim.traces.lines import Lines
+from sim.traces.logs.usage import bare_model
 
 GAP_S = 10  # Where a recording has no times. It is one test, whose requests follow each other within seconds.
 CLOSE = 0.05
@@ -67,8 +72,8 @@ class Case(NamedTuple):
 
 
 def shipped_model(call):
-    name = call["request"].get("model") or unquote(re.search(r"models?/([^/:]+)", call["path"])[1])
-    name = re.sub(r"^.*(/|anthropic\.)|-v1(:0)?$", "", name)
+    name = call["request"].get("model") or unquote(re.search(r"models?/([^/:]+(:\d+)?)", call["path"])[1])
+    name = bare_model(name)
     return CATALOGUE.model_named(name) or next((new for old, new in STAND_INS.items() if name.startswith(old)), None)
 
 
@@ -79,21 +84,21 @@ def replicas(*overrides):
 
 def replay(name, calls, overrides, scratch):
     """The simulator sees the bodies and each request's total, never what was read or written."""
-    usages = [bodies.read_usage(call["usage"]) for call in calls]
     with scratch.open("w") as file:
-        for index, (call, usage) in enumerate(zip(calls, usages, strict=True)):
+        for index, call in enumerate(calls):
             time_s = parsedate_to_datetime(call["date"]).timestamp() if call["date"] else index * GAP_S
             line = {"time_s": time_s, "response_s": 1, "model": shipped_model(call), "request": call["request"]}
-            print(json.dumps(line | {"usage": {"input_tokens": usage.input, "output_tokens": usage.output}}), file=file)
+            print(json.dumps(line | {"usage": call["usage"]}), file=file)
     if calls[0]["request"].get("prompt_cache_options", {}).get("mode") == "explicit":
         overrides = [*overrides, "caching.mode=explicit"]
     point = replicas(*overrides)
     traffic = bodies.read(Lines([scratch]), point.settings.trace)
-    predicted = Scenario(point.settings, traffic, point.streams(0)).run().requests.select("read_tokens", "write_tokens")
-    server_tools = any(bodies.offers_server_tools(call["request"]) for call in calls)
-    for index, usage in list(enumerate(usages))[1:]:
-        logged = usage.read, usage.write
-        yield Case(f"{name} #{index + 1}", usages[0].read > 0, server_tools, usage.input, logged, predicted.row(index))
+    logged = list(zip(traffic.logged.read_tokens.tolist(), traffic.logged.write_tokens.tolist(), strict=True))
+    outcome = Scenario(point.settings, replace(traffic, logged=None), point.streams(0)).run()
+    predicted = outcome.requests.select("read_tokens", "write_tokens").rows()
+    server_tools = any(offers_server_tools(call["request"]) for call in calls)
+    for index, tokens in list(enumerate(traffic.input_tokens.tolist()))[1:]:
+        yield Case(f"{name} #{index + 1}", logged[0][0] > 0, server_tools, tokens, logged[index], predicted[index])
 
 
 def share(cases, test=lambda case: case.agrees):
@@ -113,11 +118,14 @@ def main(overrides):
                 provider = next((label for pattern, label in HOSTS.items() if re.search(pattern, host)), None)
                 if provider is None or not all(map(shipped_model, calls)):
                     left_out["a provider or model without rules"] += len(calls) - 1
-                elif stored := {key for call in calls for key in bodies.STORED_PROMPT_KEYS if call["request"].get(key)}:
+                elif stored := {key for call in calls for key in STORED_PROMPT_KEYS if call["request"].get(key)}:
                     left_out[f"{provider}, {min(stored)}"] += len(calls) - 1
                 else:
                     platform = ["provider.platform=bedrock"] * ("bedrock" in host)
-                    results[provider] += replay(name, calls, [*platform, *overrides], Path(folder, "bodies.jsonl"))
+                    try:
+                        results[provider] += replay(name, calls, [*platform, *overrides], Path(folder, "bodies.jsonl"))
+                    except InputError as error:
+                        left_out[f"{provider}, {str(error).split(': ')[1].split('.')[0]}"] += len(calls) - 1
 
     rows = []
     for provider, cases in sorted(results.items()):

@@ -1,16 +1,18 @@
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
-import numpy as np
+import polars as pl
 import pytest
-from helpers import assert_ledger_adds_up, misses, write_trace
+from helpers import misses, write_trace
 
+import sim
 from sim.compose import points
 from sim.errors import InputError
-from sim.scenario.simulate import Scenario
 from sim.studies.replicate import Replicas
-from sim.traces import bodies
-from sim.traces.lines import Lines
+from sim.traces.logs.usage import UsageLog
+from sim.traces.read import read_trace
+from sim.workload.traffic import Traffic
 
 NOON_S = 1_798_891_200
 MARKER = {"cache_control": {"type": "ephemeral"}}
@@ -21,22 +23,21 @@ TOOL = {"name": "find", "description": "secret tool " * 600, "input_schema": {"t
 
 @pytest.fixture
 def read(tmp_path):
-    def run(records, *overrides):
+    def read(records, *overrides):
         path = write_trace(tmp_path / "bodies.jsonl", records)
-        return bodies.read_log(Lines([path]), Replicas.of(points([], overrides)[0]).settings.trace)
+        return read_trace(Replicas.of(points([str(path)], overrides)[0]).settings.trace)
 
-    return run
+    return read
 
 
 @pytest.fixture
-def simulate(read):
-    def run(records, *overrides):
-        point = Replicas.of(points([], overrides)[0])
-        requests = Scenario(point.settings, read(records).traffic, point.streams(0)).run().requests
-        assert_ledger_adds_up(requests)
-        return requests
+def run():
+    return lambda records, *overrides: sim.run(write_trace(Path("bodies.jsonl"), records), overrides)
 
-    return run
+
+@pytest.fixture
+def simulate(run):
+    return lambda records, *overrides: run(records, *overrides).requests
 
 
 def say(text, role="user", **marker):
@@ -68,7 +69,7 @@ def test_a_moving_marker_and_a_plain_string_leave_the_prefix_equal(simulate):
 
 def test_a_shared_prefix_takes_its_size_from_the_smallest_prompt_in_any_order(read):
     records = [line(0, 90_000, say("x" * 20_000), system=SYSTEM), line(9, 3001, say("?"), system=SYSTEM)]
-    forwards, backwards = read(records).traffic, read(records[::-1]).traffic
+    forwards, backwards = read(records), read(records[::-1])
     assert [tokens for _, tokens in blocks(forwards, 0)] == [2998, 87_002]
     assert [blocks(forwards, 0), blocks(forwards, 1)] == [blocks(backwards, 1), blocks(backwards, 0)]
 
@@ -108,7 +109,7 @@ def test_an_edited_tool_is_named_by_its_place_and_no_text_is_kept(simulate):
 def test_anthropic_settings_spoil_from_their_level(simulate, read, change, blocks_read):
     records = [line(60 * n, 6000 + n, say("q", **MARKER), tools=[TOOL | MARKER], system=SYSTEM) for n in (0, 1)]
     records[1]["request"] |= change
-    expected = sum(tokens for _, tokens in blocks(read(records).traffic, 0)[:blocks_read])
+    expected = sum(tokens for _, tokens in blocks(read(records), 0)[:blocks_read])
     assert simulate(records)["read_tokens"][1] == expected
 
 
@@ -122,7 +123,7 @@ def test_openai_settings_spoil_everything_or_nothing(simulate, change, tokens):
 @pytest.mark.parametrize(("model", "kept"), [("claude-sonnet-4-5-20250929", 0), ("claude-sonnet-4-6", 1)])
 def test_older_models_drop_thinking_at_a_new_turn(read, model, kept):
     thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "a"}]}
-    assert len(places(read([line(0, 50, say("q"), thought, say("more"), model=model)]).traffic)) == 3 + kept
+    assert len(places(read([line(0, 50, say("q"), thought, say("more"), model=model)]))) == 3 + kept
 
 
 CALL = {"name": "find", "arguments": "{}"}
@@ -177,14 +178,14 @@ DIALECTS = {
     [("anthropic", [300]), ("chat", [43_200]), ("responses", [43_200]), ("converse", [3600]), ("gemini", [])],
 )
 def test_each_dialect_gives_the_same_kinds_and_its_own_marker(read, dialect, ttls_s):
-    traffic = read([{"time_s": 0, "body": DIALECTS[dialect]}]).traffic
+    traffic = read([{"time_s": 0, "body": DIALECTS[dialect]}])
     assert places(traffic) == ["tools-1", "system-1", "user-1", "tool_use-1", "tool_result-1"]
     assert (traffic.markers.blocks.tolist(), traffic.markers.ttl_s.tolist()) == ([5] * len(ttls_s), ttls_s)
 
 
 def test_top_level_cache_control_marks_the_last_block_that_can_be_marked(read):
     thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": ""}]}
-    markers = read([line(0, 50, say("q"), thought, system="s", cache_control={"ttl": "1h"})]).traffic.markers
+    markers = read([line(0, 50, say("q"), thought, system="s", cache_control={"ttl": "1h"})]).markers
     assert (markers.blocks.tolist(), markers.ttl_s.tolist()) == ([2], [3600])
 
 
@@ -196,17 +197,60 @@ def test_top_level_cache_control_marks_the_last_block_that_can_be_marked(read):
         {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 700, "cache_write_tokens": 200}}
         | {"output_tokens": 9},
         {"prompt_tokens": 1000, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 200}
-        | {"completion_tokens": 4, "total_tokens": 1009},
+        | {"completion_tokens": 4, "total_tokens": 1009, "completion_tokens_details": {"reasoning_tokens": 5}},
     ],
 )
 def test_usage_is_counted_once(read, usage):
-    log = read([line(0, 0, say("q")) | {"usage": usage}])
-    columns = log.traffic.input_tokens, log.read_tokens, log.write_tokens, log.traffic.output_tokens
+    traffic = read([line(0, 0, say("q")) | {"usage": usage}])
+    columns = traffic.input_tokens, traffic.logged.read_tokens, traffic.logged.write_tokens, traffic.output_tokens
     assert [column[0] for column in columns] == [1000, 700, 200, 9]
 
 
+def billed(time_s, read, write, ttl="5m", model="claude-sonnet-4-5", **usage):
+    usage |= {"input_tokens": 10, "cache_read_input_tokens": read, "cache_creation_input_tokens": write}
+    record = line(time_s, 0, say("q"), model=model, system=[SYSTEM[0] | {"cache_control": {"ttl": ttl}}])
+    return record | {"usage": usage | {"output_tokens": 20}}
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["claude-sonnet-4-5-20250929", "anthropic/claude-sonnet-4.5", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"],
+)
+def test_the_logged_bill_stands_beside_the_replay_under_any_spelling_of_the_model(run, model):
+    result = run([billed(0, 0, 3000, model=model), billed(9000, 3000, 0, model=model)])
+    assert result.requests.select("read_tokens", "logged_read_tokens").rows() == [(0, 0), (0, 3000)]
+    assert result.summary["logged_input_cost_usd"] == pytest.approx((20 * 3 + 3000 * 3.75 + 3000 * 0.3) / 1e6)
+    assert any("time 0 on 2027-01-02" in note for note in result.assumptions)
+
+
+@pytest.mark.parametrize(
+    ("usage", "long_tokens"),
+    [({}, 3000), ({"cache_creation": {"ephemeral_5m_input_tokens": 2000, "ephemeral_1h_input_tokens": 1000}}, 1000)],
+)
+def test_a_write_is_priced_by_its_logged_lifetime_or_else_by_its_marker(run, usage, long_tokens):
+    expected = (10 * 3 + long_tokens * 6 + (3000 - long_tokens) * 3.75) / 1e6
+    assert run([billed(0, 0, 3000, "1h", **usage)]).summary["logged_input_cost_usd"] == pytest.approx(expected)
+
+
+def test_a_write_under_two_lifetimes_is_split_at_the_long_marker(read):
+    record = billed(0, 500, 3000, "1h")
+    record["request"]["messages"] = [say("q" * 4000, **MARKER)]
+    traffic = read([record])
+    assert traffic.logged.long_write_tokens.tolist() == [blocks(traffic, 0)[0][1] - 500]
+
+
+@pytest.mark.parametrize("other", [line(9, 0, say("q")), line(9, 50, say("q"), model=None)])
+def test_a_bill_that_is_known_in_part_is_not_reported(run, other):
+    records = [billed(0, 0, 3000), other]
+    result = run(records, "model=claude-sonnet-5")
+    assert "logged_input_cost_usd" not in result.summary
+    assert any("set start=2027-01-02T12:00:00Z" in note for note in result.assumptions)
+    dated = run(records, "model=claude-sonnet-5", "start=2027-01-02T12:00:00Z")
+    assert any("time 0 on 2027-01-02" in note for note in dated.assumptions)
+
+
 BODY = {"model": "gpt-5", "messages": [say("q")]}
-ANSWER = {"usage": {"prompt_tokens": 77}}
+ANSWER = {"usage": {"prompt_tokens": 77, "completion_tokens": 5}}
 
 
 @pytest.mark.parametrize(
@@ -220,28 +264,56 @@ ANSWER = {"usage": {"prompt_tokens": 77}}
     ],
 )
 def test_the_shapes_of_logs(read, record):
-    log = read([record], "trace.timezone=Europe/Paris")
-    assert bodies.recognises(record)
-    assert (log.start, log.traffic.delay_s[0]) == (datetime(2027, 1, 2, 12, tzinfo=UTC), 0)
-    assert (log.traffic.input_tokens[0], log.traffic.model.names) == (77, ["gpt-5"])
+    traffic = read([record], "trace.timezone=Europe/Paris")
+    assert (traffic.logged.start, traffic.delay_s[0]) == (datetime(2027, 1, 2, 12, tzinfo=UTC), 0)
+    assert (traffic.input_tokens[0], traffic.model.names) == (77, ["gpt-5"])
+
+
+USAGE_ROW = {"startTime": "2027-01-02T12:00:00Z", "model": "gpt-5", "prompt_tokens": 1200, "completion_tokens": 5}
+SPEND_ROW = USAGE_ROW | {"call_type": "acompletion", "spend": 0.01}
 
 
 @pytest.mark.parametrize(
-    "record",
-    [{"time_s": 0, "prompt": [{"id": "a"}]}, {"model": "m", "input": "1200"}, {"message": {"content": []}, **ANSWER}],
+    ("record", "kind"),
+    [
+        (USAGE_ROW, UsageLog),
+        (USAGE_ROW | {"input": "1,200"}, UsageLog),
+        (USAGE_ROW | {"messages": ["msg_1"]}, UsageLog),
+        (SPEND_ROW | {"messages": {}, "proxy_server_request": "{}"}, UsageLog),
+        (SPEND_ROW | {"messages": BODY["messages"], "proxy_server_request": BODY}, UsageLog),
+        (USAGE_ROW | {"request": BODY}, Traffic),
+        (USAGE_ROW | {"input": "a question"}, Traffic),
+    ],
 )
-def test_other_formats_are_not_recognised(record):
-    assert not bodies.recognises(record)
+def test_bodies_and_usage_logs_are_told_apart(read, run, record, kind):
+    assert isinstance(read([record]), kind)
+    assert run([record]).summary["logged_input_cost_usd"] == pytest.approx(1200 * 1.25 / 1e6)
 
 
 def test_lines_that_are_left_out_or_estimated_are_counted(read):
     answered = line(0, 50, say("q")) | {"response": {"id": "msg_1"}}
     failed = line(1, 0, say("q")) | {"status": 429}
-    log = read([answered, answered, failed, line(2, 0, say("x" * 396))])
-    assert log.traffic.input_tokens.tolist() == [50, 100]
-    assert np.isnan(log.read_tokens).tolist() == [False, True]
-    assert log.traffic.origin(1).endswith("line 4")
-    assert [note[:16] for note in log.traffic.notes[1:]] == ["1 requests that ", "1 lines repeat t", "1 requests have "]
+    traffic = read([answered, answered, failed, line(2, 0, say("x" * 396))])
+    assert traffic.input_tokens.tolist() == [50, 100]
+    assert traffic.origin(1).endswith("line 4")
+    for words in "request failed", "Repeated reports", "without usage":
+        assert any(words in note and note.endswith(": 1.") for note in traffic.notes)
+
+
+@pytest.mark.parametrize("export", ["native", "mooncake"])
+def test_no_prompt_text_reaches_the_result_folder(export, capsys):
+    records = [
+        line(60 * n, 6000, say(f"secret {n}"), tools=[TOOL | {"name": f"secret{n}"}], system=SYSTEM)
+        | {"session": "s", "response": {"content": [{"text": "secret answer"}]}}
+        for n in range(2)
+    ]
+    result = sim.run(write_trace(Path("bodies.jsonl"), records), [f"export={export}"], out="out")
+    assert result.requests["changed_part"][1].startswith("tools-1:")
+    files = {file.name: file.read_bytes() for file in Path("out").iterdir()}
+    files["requests.parquet"] = pl.read_parquet("out/requests.parquet").write_csv().encode()
+    assert files.keys() >= {"report.html", "trace.jsonl", "assumptions.txt"}
+    assert [name for name, content in files.items() if b"secret" in content] == []
+    assert "secret" not in "".join(capsys.readouterr())
 
 
 def test_a_fleet_reads_an_answer_that_the_next_prompt_repeats(simulate):
@@ -254,19 +326,18 @@ def test_a_fleet_reads_an_answer_that_the_next_prompt_repeats(simulate):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"time": "01/02/2027 10:00"}, "needs a time"),
-        ({"time": "2027-01-02"}, "needs a time"),
-        ({"time": 3000}, "no Unix time"),
+        ({"time": "01/02/2027 10:00"}, "ambiguous"),
+        ({"time": "secret"}, "not a date"),
         ({"time_s": 5}, "one clock"),
-        ({"usage": {"input_tokens": "secret"}}, "whole numbers"),
+        ({"usage": {"input_tokens": "secret"}}, "whole number"),
         ({"request": {}}, "no request body"),
-        ({"request": {"messages": ["secret"]}}, "not one that the API"),
+        ({"request": {"messages": [say("q"), "secret"]}}, "not one that the API"),
         ({"request": {"messages": [say("q", "secret")]}}, "role must be"),
         ({"request": {"messages": [say("q", cache_control={"ttl": "secret"})]}}, "duration"),
         ({"request": BODY | {"previous_response_id": "secret"}}, "on the server"),
     ],
 )
-def test_a_bad_line_is_named_without_its_text(read, change, message):
+def test_a_bad_line_is_named_without_its_text(run, change, message):
     with pytest.raises(InputError, match=f"line 2: .*{message}") as error:
-        read([line(0, 50, say("q")), line(1, 50, say("q")) | change])
+        run([line(0, 50, say("q")), line(1, 50, say("q")) | change])
     assert "secret" not in str(error.value)

@@ -1,0 +1,131 @@
+"""How each API spells the blocks of a prompt."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sim.traces.tables import WHOLE_NUMBER, squash
+from sim.workload.layout import Kind
+
+Json = dict[str, Any]
+
+ROLES: dict[str, Kind] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "model": "assistant",
+    "tool": "tool_result",
+    "function": "tool_result",
+}
+SERVER_TOOL = re.compile(r"(web|file|tool|google|x)_?search|web_fetch|code_?(execution|interpreter)|mcp", re.I)
+
+CHARACTERS_PER_TOKEN = 4
+MEDIA_CHARACTERS = 1500 * CHARACTERS_PER_TOKEN
+"""An image counts as this much text, and a file as no more: an encoded length says little about tokens."""
+
+
+def at(value: Any, path: str) -> Any:
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _messages(body: Json) -> Any:
+    return body.get("messages") or body.get("contents") or body.get("input")
+
+
+def is_body(value: Json) -> bool:
+    messages = _messages(value)
+    if isinstance(messages, str):  # In a usage log, `input` can be a count.
+        return not WHOLE_NUMBER.fullmatch(messages) and "model" in value and "input" in value
+    return isinstance(messages, list) and any(isinstance(message, dict) for message in messages)
+
+
+def blocks_of(body: Json) -> Iterator[tuple[Kind, Json]]:
+    """In the order in which the model sees them."""
+    for tool in tools_of(body):
+        if is_web_tool(tool):
+            yield "tools", {"cachePoint": tool.pop("cache_control", None)}
+        elif not tool.get("defer_loading"):
+            yield "tools", tool
+    for system in body.get("system"), body.get("instructions"), at(body, "systemInstruction.parts"):
+        yield from (("system", block) for block in _listed(system))
+    given = _messages(body)
+    messages: list[Json] = [{"content": given}] if isinstance(given, str) else given
+    for message in messages:
+        if message.get("type", "message") != "message":  # An item of the Responses API.
+            yield _kind(message, "assistant"), message
+            continue
+        if (role := ROLES.get(message.get("role") or "user")) is None:
+            raise ValueError(f"a message's role must be one of {', '.join(ROLES)}")
+        if role == "tool_result":
+            yield role, message
+            continue
+        yield from ((role, block) for block in _listed(message.get("reasoning_content")))
+        yield from ((_kind(block, role), block) for block in _listed(message.get("content") or message.get("parts")))
+        yield from (("tool_use", call) for call in message.get("tool_calls") or ())
+        if message.get("cache_control"):  # Gateways take it on a message, for its last block.
+            yield role, {"cachePoint": message["cache_control"]}
+
+
+def tools_of(body: Json) -> list[Json]:
+    return body.get("tools") or at(body, "toolConfig.tools") or body.get("functions") or []
+
+
+def offers_server_tools(body: Json) -> bool:
+    return any(SERVER_TOOL.match(name) for tool in tools_of(body) for name in _types(tool))
+
+
+def is_web_tool(tool: Json) -> bool:
+    """Anthropic puts these into the system prompt."""
+    return bool(re.fullmatch(r"web_(search|fetch)_\d{8}", tool.get("type") or ""))
+
+
+def _listed(content: Any) -> list[Json]:
+    """A string is short for one block of text, and each API has its own names for that type."""
+    blocks = [{"text": content}] if isinstance(content, str) else content or []
+    return [{key: value for key, value in each.items() if key != "type" or "text" not in each} for each in blocks]
+
+
+def inner_blocks(block: Json) -> list[Json]:
+    """The blocks within a tool's result, which may carry its marker."""
+    for key in "content", "output":
+        if isinstance(block.get(key), str | list):
+            block[key] = inner = _listed(block[key])
+            return inner
+    return []
+
+
+def _types(block: Json) -> list[str]:
+    """Bedrock and Gemini have no type, but a key that says it."""
+    return [block["type"]] if isinstance(block.get("type"), str) else [key for key in block if block[key] is not None]
+
+
+def _kind(block: Json, role: Kind) -> Kind:
+    for name in map(squash, _types(block)):
+        if name.endswith(("toolresult", "calloutput", "functionresponse")):
+            return "tool_result"
+        if name.endswith(("tooluse", "call")):
+            return "tool_use"
+    return role
+
+
+def is_thinking(block: Json) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking") or "reasoningContent" in block
+
+
+def characters_in(value: Any, media: set[str]) -> int:
+    """The length of the text in a value. Adds to `media` what else it finds."""
+    if isinstance(value, list):
+        return sum(characters_in(each, media) for each in value)
+    if not isinstance(value, dict):
+        return len(str(value))
+    if at(value, "citations.enabled"):
+        media.add("citations")
+    if value.get("type") in ("image", "image_url", "input_image") or at(value, "image.source"):
+        media.add("image")
+        return MEDIA_CHARACTERS
+    characters = sum(len(key) + characters_in(inner, media) for key, inner in value.items())
+    encoded = value.get("type") == "base64" or value.keys() & {"bytes", "file_data", "inlineData"}
+    return min(characters, MEDIA_CHARACTERS) if encoded else characters

@@ -1,0 +1,142 @@
+"""From a body to its parts: hashes, lengths and markers."""
+
+import re
+from functools import cache
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+
+from sim.catalogue import Catalogue
+from sim.schema import seconds
+from sim.traces.bodies.dialects import (
+    Json,
+    at,
+    blocks_of,
+    characters_in,
+    inner_blocks,
+    is_thinking,
+    is_web_tool,
+    tools_of,
+)
+from sim.workload.changes import Level, RequestSetting
+from sim.workload.layout import Kind
+
+MARKER_KEYS = "cache_control", "prompt_cache_breakpoint"
+SETTINGS: dict[str, tuple[RequestSetting, tuple[object, ...]]] = {
+    "speed": ("feature", ("standard",)),
+    "parallel_tool_calls": ("feature", (True,)),
+    "response_format": ("feature", ({"type": "text"},)),
+    "text.format": ("feature", ({"type": "text"},)),
+    "output_config.format": ("feature", ()),
+    "verbosity": ("feature", ("medium",)),
+    "text.verbosity": ("feature", ("medium",)),
+    "tool_choice": ("tool_choice", ("auto", {"type": "auto"})),
+    "toolConfig.toolChoice": ("tool_choice", ({"auto": {}},)),
+    "thinking": ("effort", ({"type": "disabled"},)),
+    "additionalModelRequestFields.thinking": ("effort", ({"type": "disabled"},)),
+    "output_config.effort": ("effort", ("high",)),
+    "reasoning_effort": ("effort", ()),
+    "reasoning.effort": ("effort", ()),
+}
+"""Fields that can spoil a cache: which of a provider's `invalidates` each is, and the values that equal its absence."""
+STRIPS_THINKING = re.compile(r"claude-(3|haiku-4|sonnet-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b))")
+
+
+class Part(NamedTuple):
+    """A block without its text."""
+
+    digest: str
+    kind: Kind
+    characters: int = 1
+    media: frozenset[str] = frozenset()
+    settings: str = ""
+    """The names of the request's settings that are hashed into it."""
+
+
+class Prompt(NamedTuple):
+    parts: list[Part]
+    ttls_s: dict[int, float]
+    """By the position of the marked part."""
+
+
+class Parser:
+    """Cuts bodies into parts. Equal parts are one object, since each turn repeats all before it."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, Part] = {}
+
+    def parse(self, body: Json, model: str) -> Prompt:
+        parts: list[Part] = []
+        ttls_s: dict[int, float] = {}
+        default_ttl = at(body, "prompt_cache_options.ttl")
+        blocks = list(blocks_of(body))
+        if STRIPS_THINKING.search(model):
+            turn = max((index for index, (kind, _) in enumerate(blocks) if kind == "user"), default=0)
+            blocks[:turn] = [(kind, block) for kind, block in blocks[:turn] if not is_thinking(block)]
+        last_markable = 0
+        for kind, block in blocks:
+            markers = [(key, each.pop(key, None)) for each in (block, *inner_blocks(block)) for key in MARKER_KEYS]
+            if "cachePoint" in block:  # Bedrock's marker is a block of its own.
+                markers = [("cache_control", block["cachePoint"])]
+            elif block.get("text") != "":
+                parts.append(self._part(kind, block))
+                last_markable = last_markable if is_thinking(block) else len(parts) - 1
+            for key, marker in markers:
+                if marker is not None and parts:
+                    ttl = at(marker, "ttl") or ("5m" if key == "cache_control" else default_ttl or "30m")
+                    ttls_s[len(parts) - 1] = seconds(ttl)
+        if not parts:
+            raise ValueError("the prompt is empty")
+        if body.get("cache_control"):
+            ttls_s.setdefault(last_markable, seconds(body["cache_control"].get("ttl") or "5m"))
+        if default_ttl not in (None, "30m") and at(body, "prompt_cache_options.mode") != "explicit":
+            ttls_s.setdefault(last_markable, seconds(default_ttl))  # The implicit breakpoint, kept for longer.
+        self._fold_settings(parts, body, model)
+        return Prompt(parts, ttls_s)
+
+    def _part(self, kind: Kind, block: Json) -> Part:
+        # The API parses a block's own fields, but the model sees the order of those in a schema or in arguments.
+        digest = _digest(kind, sorted(item for item in block.items() if item[1] is not None))
+        if digest not in self._parts:
+            media: set[str] = set()
+            self._parts[digest] = Part(digest, kind, max(characters_in(block, media), 1), frozenset(media))
+        return self._parts[digest]
+
+    def _fold_settings(self, parts: list[Part], body: Json, model: str) -> None:
+        """Hash each setting into the first part that it spoils. So too the model, whose tokenizer sets the sizes."""
+        given: list[tuple[RequestSetting, str, object]] = [
+            (setting, path, value)
+            for path, (setting, defaults) in SETTINGS.items()
+            if (value := at(body, path)) is not None and value not in defaults
+        ]
+        given += [("feature", "web_tools", tool) for tool in tools_of(body) if is_web_tool(tool)]
+        if any("citations" in part.media for part in parts):
+            given.append(("feature", "citations", True))
+        if any("image" in part.media for part in parts):
+            given.append(("image", "image", True))
+        spoils: dict[Level | None, tuple[Kind, ...]] = {
+            "tools": (),
+            "system": ("tools",),
+            "messages": ("tools", "system"),
+        }
+        parts[0] = parts[0]._replace(digest=_digest(parts[0].digest, model))
+        for setting, name, value in given:
+            if (spared := spoils.get(_invalidates(model).get(setting))) is not None:
+                for index, part in enumerate(parts):
+                    if part.kind not in spared:
+                        digest = _digest(part.digest, name, msgspec.json.encode(value, order="sorted"))
+                        parts[index] = part._replace(digest=digest, settings=f"{part.settings}+{name}")
+                        break
+
+
+@cache
+def _invalidates(model: str) -> dict[RequestSetting, Level]:
+    catalogue = Catalogue(None)
+    provider = catalogue.provider_of(model) or ("anthropic" if "claude" in model else "openai")
+    levels: dict[RequestSetting, Level] = catalogue.values("provider", provider)["invalidates"]
+    return levels
+
+
+def _digest(*values: object) -> str:
+    return blake2b(msgspec.json.encode(values), digest_size=6).hexdigest()

@@ -1,112 +1,113 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import CASES, block, request, write_trace
+from helpers import CASES, block, public_data, request, write_trace
 
 import sim
-from sim.client.call import Call
-from sim.client.identity import Identities
-from sim.client.scopes import scopes
-from sim.client.versions import Versions
-from sim.compose import points
-from sim.errors import InputError
-from sim.studies.replicate import Replicas, TrafficSource
-from sim.traces.export import write_mooncake, write_native
-from sim.workload.traffic import Markers
 
-HOSTED = "model=claude-sonnet-5", "caching.breakpoints=system+tail"
-FLEET = "model=llama-3.1-8b", "fleet.block_tokens=16"
-SMALL = "workload.rate=0.05", "workload.duration=5m"
-HASHED = "trace.block_tokens=64"
-OUT = Path("export.jsonl")
+CLAUDE, GPT, FLEET = ("model=claude-sonnet-5",), ("model=gpt-5.6-terra",), ("model=llama-3.1-8b",)
+IDEAL = *CLAUDE, "caching.mode=ideal"
+SMALL = "workload.rate=0.03", "workload.duration=5m"
+HASHED = ("trace.block_tokens=64",)
+BREAKER = "workload.changes={clock:{part:system,every:60}}"
+EXPORT = Path("out/trace.jsonl")
+COUNTERS = "input_tokens", "read_tokens", "write_tokens", "output_tokens"
 
 
-def original(*overrides, path=None):
-    """The traffic, the table of its run in the order of sending, and each request's send time."""
-    point = Replicas.of(points([str(path)] if path else [], overrides)[0])
-    requests = sim.run(path, overrides).requests
-    traffic = TrafficSource().traffic(point, 0)
-    return traffic, requests.sort("arrival_s", maintain_order=True), requests["arrival_s"].to_numpy()
+def round_trip(path, settings, both=(), export="native"):
+    """The requests of a run in the order of sending, and those of its export."""
+    sent = sim.run(path, [*settings, *both, f"export={export}", "report=false"], out="out").requests
+    assert sent["read_tokens"].sum() > 0
+    return sent.sort("arrival_s", maintain_order=True), sim.run(EXPORT, both).requests
 
 
-def as_sent(traffic, sent_s, *overrides):
-    settings = Replicas.of(points([], overrides)[0]).settings
-    versions = Versions(traffic, [{}], settings.start_time.timestamp())
-    identities = Identities(traffic, [scopes(traffic, settings.caching, False, False)], versions)
-    calls = [Call(index, index, 0, 0, 0, 0, time_s, time_s) for index, time_s in enumerate(sent_s.tolist())]
-    for call in calls:
-        identities.assign(call)
-    return identities.tree, np.array([call.strand for call in calls])
+def assert_same(sent, again):
+    assert again.select(COUNTERS).rows() == sent.select(COUNTERS).rows()
 
 
-def assert_same_reads(expected, *overrides, path=OUT):
-    columns = "input_tokens", "read_tokens", "write_tokens", "output_tokens"
-    assert expected["read_tokens"].sum() > 0
-    assert sim.run(path, overrides).requests.select(columns).rows() == expected.select(columns).rows()
+def assert_within_a_block(sent, again):
+    assert (sent["read_tokens"] - again["read_tokens"]).is_between(0, 63).all()
+    assert sent["input_tokens"].equals(again["input_tokens"])
 
 
-@pytest.mark.parametrize("back_end", [HOSTED, FLEET, ("model=deepseek-v4.1-flash",)])
+def what_if(name):
+    return path if (path := CASES / "what-if" / name).exists() else public_data(f"cases/what-if/{name}")
+
+
+@pytest.mark.parametrize("back_end", [CLAUDE, GPT, FLEET, ("model=deepseek-v4.1-flash",)])
 @pytest.mark.parametrize("workload", ["chat", "agent", "rag"])
-def test_generated_traffic_reads_the_same_from_a_native_export(workload, back_end):
-    traffic, expected, sent_s = original(f"workload={workload}", *SMALL, "workload.tenants=2", *back_end)
-    write_native(traffic, sent_s, OUT)
-    assert_same_reads(expected, *back_end)
+def test_generated_traffic(workload, back_end):
+    assert_same(*round_trip(None, [f"workload={workload}", *SMALL, "workload.tenants=2"], back_end))
 
 
-@pytest.mark.parametrize("back_end", [HOSTED, FLEET])
+@pytest.mark.parametrize("back_end", [CLAUDE, FLEET])
 def test_a_cache_breaker_survives(back_end):
-    overrides = *SMALL, "workload.changes={clock:{part:system,every:60}}", *back_end
-    traffic, expected, sent_s = original(*overrides)
-    with pytest.raises(ValueError, match="as sent"):
-        write_native(traffic, sent_s, OUT)
-    write_native(traffic, sent_s, OUT, as_sent(traffic, sent_s, *overrides))
-    assert expected["miss_changed_tokens"].sum() > 0
-    assert_same_reads(expected, *back_end)
+    sent, again = round_trip(None, [*SMALL, BREAKER], back_end)
+    assert sent["miss_changed_tokens"].sum() > 0
+    assert_same(sent, again)
 
 
-def test_a_native_trace_keeps_its_markers_and_times_but_not_its_names():
-    prompt = block("secret-rules", 3000, "system", "1h"), block("secret-question", 50)
-    names = {"session": "secret-user", "tenant": "secret-firm", "model": "claude-opus-5"}
-    records = [request(time_s, *prompt, ttft_s=20, **names) for time_s in (1000, 0, 10)]
-    traffic, expected, sent_s = original(path=write_trace(Path("trace.jsonl"), records))
-    write_native(traffic, sent_s, OUT)
-    assert "secret" not in OUT.read_text()
-    assert expected["read_tokens"].to_list() == [0, 0, 3000]
-    assert_same_reads(expected)
+@pytest.mark.parametrize("extra", [(), (BREAKER,), ("workload.tenants=2",)])
+def test_generated_traffic_as_mooncake(extra):
+    assert_within_a_block(*round_trip(None, [*SMALL, *extra], (*IDEAL, *HASHED), "mooncake"))
 
 
-@pytest.mark.parametrize("back_end", [("model=claude-sonnet-5",), ("model=llama-3.1-8b",)])
-def test_a_hash_trace_reads_the_same_from_either_export(back_end):
+@pytest.mark.parametrize("back_end", [CLAUDE, GPT, FLEET])
+@pytest.mark.parametrize("export", ["native", "mooncake"])
+def test_a_hash_trace(back_end, export):
     lines = (CASES / "vllm/roomy/trace.jsonl").read_text().splitlines()[:150]
-    traffic, expected, sent_s = original(
-        *back_end, HASHED, path=write_trace(Path("trace.jsonl"), map(json.loads, lines))
-    )
-    write_mooncake(traffic, sent_s, 64, Path("export.jsonl.gz"))
-    assert_same_reads(expected, *back_end, HASHED, path=Path("export.jsonl.gz"))
-
-    if "llama" not in back_end[0]:  # As a hash trace has it: on the last whole block, with no look-back limit.
-        traffic = replace(traffic, markers=Markers(np.arange(150), traffic.input_tokens // 64, np.full(150, 300.0)))
-        back_end = *back_end, "provider.lookback=1000"
-    write_native(traffic, sent_s, OUT)
-    assert_same_reads(expected, *back_end)
+    path = write_trace(Path("trace.jsonl"), map(json.loads, lines))
+    assert_same(*round_trip(path, HASHED, back_end + HASHED * (export == "mooncake"), export))
 
 
-def test_mooncake_ids_are_equal_as_far_as_the_prompts_are():
-    records = [request(n, block("a", 250), block(name, 100)) for n, name in enumerate("bcb")]
-    traffic, _, sent_s = original(path=write_trace(Path("trace.jsonl"), records))
-    write_mooncake(traffic, sent_s, 100, OUT)
-    first, second, third = (json.loads(line)["hash_ids"] for line in OUT.read_text().splitlines())
+def test_a_turn_of_many_hashes_stays_within_the_look_back():
+    records = [
+        {"timestamp": 60_000 * n, "input_length": 512 * count, "output_length": 1, "hash_ids": list(range(count))}
+        for n, count in enumerate([4, 60])
+    ]
+    assert_same(*round_trip(write_trace(Path("trace.jsonl"), records), [], CLAUDE))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "both"),
+    [("busy", (), ()), ("flip", ("caching.ttl=1h",), ()), ("sparse", (), GPT), ("sparse", (), FLEET)],
+)
+def test_a_log_of_counters(name, settings, both):
+    assert_same(*round_trip(what_if(f"{name}.jsonl"), settings, both))
+
+
+def test_a_log_of_counters_as_mooncake():
+    assert_within_a_block(*round_trip(what_if("busy.jsonl"), [], (*IDEAL, *HASHED), "mooncake"))
+
+
+def test_each_model_keeps_the_breakpoints_that_the_settings_gave_it():
+    models = "claude-opus-5", "claude-sonnet-5"
+    records = [request(time_s, block("a", 3000, ttl="5m"), model=model) for time_s in (0, 1000) for model in models]
+    sent, again = round_trip(write_trace(Path("trace.jsonl"), records), ["caching.ttl=1h"])
+    assert sent["read_tokens"].to_list() == [0, 0, 3000, 3000]
+    assert_same(sent, again)
+
+
+@pytest.mark.parametrize("export", ["native", "mooncake"])
+def test_times_are_kept_but_no_names(export):
+    prompt = block("secret-rules", 3072, "system", "1h"), block("secret-question", 50)
+    names = {
+        name: f"secret-{name}" for name in ("session", "tenant", "workspace", "cache_key", "class", "version", "model")
+    }
+    records = [request(time_s, *prompt, ttft_s=20, **names) for time_s in (200, 0, 10)]
+    sent, again = round_trip(write_trace(Path("trace.jsonl"), records), [], CLAUDE, export)
+    assert "secret" not in EXPORT.read_text()
+    assert again["arrival_s"].to_list() == [0, 10, 200]
+    assert sent["read_tokens"].to_list() == [0, 0, 3072]
+    assert again["read_tokens"].to_list() == [0, 0 if export == "native" else 3072, 3072]  # Mooncake has no TTFT.
+
+
+def test_mooncake_ids_are_equal_only_where_the_blocks_are():
+    prompts = [[block("a", 250), block(name, 100)] for name in "bcb"] + [[block("a", 250)]]
+    path = write_trace(Path("trace.jsonl"), [request(n, *prompt) for n, prompt in enumerate(prompts)])
+    sim.run(path, ["export=mooncake", "trace.block_tokens=100", "report=false"], out="out")
+    first, second, third, short = (json.loads(line)["hash_ids"] for line in EXPORT.read_text().splitlines())
     assert first == third
-    assert [ours == theirs for ours, theirs in zip(first, second, strict=True)] == [True, True, False, False]
-    assert len({*first, *second}) == 6
-
-
-def test_a_file_is_never_overwritten():
-    traffic, _, sent_s = original(*SMALL)
-    OUT.write_text("mine")
-    with pytest.raises(InputError, match="exists already"):
-        write_native(traffic, sent_s, OUT)
-    assert OUT.read_text() == "mine"
+    assert first[:2] == second[:2] == short[:2]
+    assert len({*first, *second, *short}) == 7

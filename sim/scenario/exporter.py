@@ -10,6 +10,7 @@ import numpy as np
 from sim.client.call import Calls
 from sim.scenario.venue import Brief, Terms
 from sim.traces.export import write_mooncake, write_native
+from sim.workload.traffic import Markers
 from sim.workload.tree import PrefixTree
 
 
@@ -18,10 +19,23 @@ def exporter(brief: Brief, terms: list[Terms], calls: Calls, tree: PrefixTree) -
         return None
     sent = calls[calls["ping"] == 0]
     sent = sent[np.argsort(sent["request"])]
-    traffic, sent_s, as_sent = brief.traffic, sent["arrival_s"], (tree, sent["strand"].astype(np.int64))
+    # This tree has strands for each tenant, model and version of a prompt.
+    traffic = replace(brief.traffic, tree=tree, strand=sent["strand"].astype(np.int64))
     if brief.settings.export == "mooncake":
         block_tokens = traffic.hash_block_tokens or brief.settings.trace.block_tokens
-        return partial(write_mooncake, traffic, sent_s, block_tokens, as_sent=as_sent)
-    if len(brief.models.names) == 1 and terms[0].markers is not None:
-        traffic = replace(traffic, markers=terms[0].markers)
-    return partial(write_native, traffic, sent_s, as_sent=as_sent)
+        return partial(write_mooncake, traffic, sent["arrival_s"], block_tokens)
+    if traffic.model.names:  # A logged name may be a private one.
+        traffic = replace(traffic, model=brief.models)
+    return partial(write_native, replace(traffic, markers=_markers(brief, terms)), sent["arrival_s"])
+
+
+def _markers(brief: Brief, terms: list[Terms]) -> Markers:
+    """Each request's as its model got them, or the traffic's own where that takes none."""
+    columns = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    for code, each in enumerate(terms):
+        if markers := each.markers or brief.traffic.markers:
+            own = brief.models.codes[markers.request] == code
+            columns.append((markers.request[own], markers.blocks[own], markers.ttl_s[own]))
+    request, blocks, ttl_s = map(np.concatenate, zip(*columns, strict=True))
+    order = np.argsort(request, kind="stable")
+    return Markers(request[order], blocks[order], ttl_s[order])

@@ -10,6 +10,7 @@ keyed: true
 spill_per_minute: 15
 spill_share: 0.3
 invalidates: {feature: tools, effort: tools}
+caches_output: true   # Recorded calls to GPT-5, and Codex logs on GPT-5.4, read into the answer before.
 assumed:
   [survival, spill_share, minimum_tokens, interval_tokens, hidden_tokens, clock_starts, write_delay, caches_output]
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from measure import PREFIXSIM, markdown_table, measure
 
 MODELS = "claude-sonnet-5", "gpt-5.6-terra", "gpt-5.5", "gemini-3.8-flash", "deepseek-v4-pro", "grok-4.6"
-MILLION = ["workload=agent", "workload.rate=0.2", "workload.duration=1d"]
+MILLION = ["workload=agent", "workload.rate=0.165", "workload.duration=1d"]
 SESSION_REQUESTS = 200_000
 
 

@@ -49,7 +49,13 @@ def main():
         for turn in range(rounds):
             for name in names:
                 ours = [PREFIXSIM, name, folder, "report=false", f"out={folder}-{name}-{turn}"]
-                runs[name].append(measure([arguments.kvleak, "tune", "--path", folder] if name == "tune" else ours))
+                runs[name].append(
+                    measure(
+                        [arguments.kvleak, "tune", "--path", folder, "--since", "2020-01-01"]
+                        if name == "tune"
+                        else ours
+                    )
+                )
         requests = json.loads(Path(f"{folder}-run-0/summary.json").read_text())["requests"]
         for name, measured in runs.items():
             wall_s, memory_mib = (median(column) for column in zip(*measured, strict=True))

@@ -1,5 +1,6 @@
 """The command line. It imports late, so that each command pays only for what it uses."""
 
+import gc
 import os
 import re
 import sys
@@ -35,6 +36,7 @@ COMMANDS = {
 
 def main() -> None:
     arguments, rest = _parser().parse_known_args()
+    gc.set_threshold(200_000)  # Imports and readers make many objects and few cycles.
     try:
         _execute(arguments, [*arguments.words, *rest])
     except InputError as error:

@@ -8,6 +8,9 @@ import msgspec
 from sim.cache.reach import Reach
 from sim.workload.tree import PrefixTree
 
+Counts = Callable[[int], bool] | None
+"""Which prefix lengths a look-up tries, if not all."""
+
 
 class EarlyEnd(float):
     """An expiry before the promised one. It makes the loss an eviction."""
@@ -70,16 +73,18 @@ class EntryStore:
             strand = tree.parent[strand]
         return 0
 
-    def near_misses(self, strand: int, floor: int, end: int, counts: Callable[[int], bool], reach: Reach) -> None:
+    def near_misses(self, strand: int, floor: int, end: int, counts: Counts, reach: Reach) -> None:
         """Where `longest` found nothing that `counts`, any entry is not readable yet, or has lapsed."""
-        for run, _, stop in self._tree.runs(strand, end):
-            if stop < floor:
-                break
-            if (entries := self._strands.get(run)) is not None:
-                if (index := _last(entries.ends, floor, stop, counts)) is not None:
-                    reach.note_pending(entries.ends[index], entries.readable_s[index])
-                if entries.lapsed and (index := _last(entries.lapsed, floor, stop, counts)) is not None:
-                    reach.note_lost(entries.lapsed[index], entries.lapsed[index] in entries.lost_early)
+        while end >= floor:
+            start = self._tree.start[strand]
+            if start < end:
+                if (entries := self._strands.get(strand)) is not None:
+                    if (index := _last(entries.ends, floor, end, counts)) >= 0:
+                        reach.note_pending(entries.ends[index], entries.readable_s[index])
+                    if entries.lapsed and (index := _last(entries.lapsed, floor, end, counts)) >= 0:
+                        reach.note_lost(entries.lapsed[index], entries.lapsed[index] in entries.lost_early)
+                end = start
+            strand = self._tree.parent[strand]
 
     def refresh(self, strand: int, end: int, now_s: float, expiry_s: float) -> None:
         """Restart the lifetime of every live entry within a prefix."""
@@ -120,6 +125,11 @@ class EntryStore:
         entries.expiry_s.insert(index, expiry_s)
 
 
-def _last(ends: list[int], floor: int, end: int, counts: Callable[[int], bool]) -> int | None:
-    within = range(bisect_left(ends, floor), bisect_right(ends, end))
-    return next((index for index in reversed(within) if counts(ends[index])), None)
+def _last(ends: list[int], floor: int, end: int, counts: Counts) -> int:
+    """The index of the last that lies within those bounds and counts, or -1."""
+    index = bisect_right(ends, end) - 1
+    while index >= 0 and ends[index] >= floor:
+        if counts is None or counts(ends[index]):
+            return index
+        index -= 1
+    return -1

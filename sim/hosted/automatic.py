@@ -58,7 +58,7 @@ class UnitCache:
         return self._store.longest(call.strand, 1, call.input_tokens, call.start_s)
 
     def near_misses(self, call: Call, hit: int, reach: Reach) -> None:
-        self._store.near_misses(call.strand, hit + 1, call.input_tokens, lambda _: True, reach)
+        self._store.near_misses(call.strand, hit + 1, call.input_tokens, None, reach)
 
     def use(self, call: Call, hit: int) -> None:
         rules, store, strand, now_s = self._rules, self._store, call.strand, call.start_s

@@ -1,6 +1,6 @@
 """A cache that stores an entry at each breakpoint, and looks back from each for the longest that it has."""
 
-from collections.abc import Callable
+from functools import partial
 
 from sim.cache.entries import EntryStore
 from sim.cache.reach import Reach
@@ -26,14 +26,14 @@ class MarkedCache:
         return self._longest(call, self._stores)
 
     def near_misses(self, call: Call, hit: int, reach: Reach) -> None:
-        for index in self._markers(call):
-            end = self._end[index]
-            if end < self._rules.minimum_tokens and self._lifetime[index] != LOOK_ONLY:
-                reach.short = max(reach.short, end)
+        for index in reversed(self._markers(call)):
+            if (end := self._end[index]) <= hit:
+                break
+            if reach.short < end < self._rules.minimum_tokens and self._lifetime[index] != LOOK_ONLY:
+                reach.short = end
+            floor, counts = self._floor[index], self._can_stop and partial(self._stops, call.request, end)
             for store in self._stores:
-                store.near_misses(
-                    call.strand, max(self._floor[index], hit + 1), end, self._stops_before(call, end), reach
-                )
+                store.near_misses(call.strand, floor if floor > hit else hit + 1, end, counts, reach)
 
     def use(self, call: Call, hit: int) -> None:
         rules, now_s = self._rules, call.start_s
@@ -61,7 +61,7 @@ class MarkedCache:
             self._refresh(call, hit, long_end)
         for end, lifetime in writes:
             paid = end > (long_hit if lifetime else hit)
-            if paid or (end < hit and rules.free_entries and not self._holds(call, end)):
+            if paid or (end < hit and rules.free_entries and not self._holds(call, end, lifetime)):
                 expiry_s = self._lives[lifetime].expiry_s(call)
                 self._stores[lifetime].write(
                     call.strand, end, now_s, call.first_token_s + self._write_delay_s, expiry_s
@@ -95,8 +95,8 @@ class MarkedCache:
                 hit = found or hit
         return hit
 
-    def _stops_before(self, call: Call, end: int) -> Callable[[int], bool]:
-        return lambda tokens: self._can_stop is None or tokens == end or self._can_stop(call.request, tokens)
+    def _stops(self, request: int, end: int, tokens: int) -> bool:
+        return tokens == end or self._can_stop is None or self._can_stop(request, tokens)
 
     def _refresh(self, call: Call, hit: int, long_end: int) -> None:
         rules, strand, now_s = self._rules, call.strand, call.start_s
@@ -113,8 +113,8 @@ class MarkedCache:
             elif end == hit and store.longest(strand, hit, hit, now_s):
                 store.write(strand, hit, now_s, now_s, self._lives[lifetime].expiry_s(call))
 
-    def _holds(self, call: Call, end: int) -> bool:
-        for store in self._stores:  # noqa: SIM110 (any() costs a generator on every request)
+    def _holds(self, call: Call, end: int, likely_lifetime: int) -> bool:
+        for store in reversed(self._stores) if likely_lifetime else self._stores:
             if store.longest(call.strand, end, end, call.start_s):
                 return True
         return False

@@ -30,6 +30,8 @@ from sim.workload.draws import Lots, Streams
 from sim.workload.traffic import Traffic
 from sim.workload.tree import PrefixTree
 
+LARGE_RUN = 200_000
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -77,7 +79,8 @@ class Scenario:
 
     def _requests(self) -> tuple[pl.DataFrame, Summary]:
         calls, tree, simulate_s = self._simulate()
-        gc.collect()  # The caches and the clock refer to each other, and the table needs their memory.
+        if len(calls) > LARGE_RUN:
+            gc.collect()  # The caches and the clock refer to each other, and the table needs their memory.
         self._export = exporter(self._brief, self.venue.terms, calls, tree)
         costs, figures = self.venue.bill(calls, tree)
         requests = request_table(calls, self._brief.traffic, self.venue.models, costs)

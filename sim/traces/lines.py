@@ -8,8 +8,9 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import BufferedIOBase, BufferedReader, FileIO
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -42,7 +43,7 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank."""
     with opened(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), start=1):
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), start=1):
             if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"{path}, line {number}: longer than the limit of 64 MiB. Put one request a line.")
             if (line := line.removeprefix(BOM_UTF8)) and not line.isspace():
@@ -105,11 +106,12 @@ class Lines:
         """Hand out a file's records, which its format calls by `unit` and a number."""
         self._files.append(f"{path}, {unit}")
         self._first_records.append(len(self._numbers))
-        for number, record in numbered:
-            self._numbers.append(number)
-            if len(self._numbers) > MAX_REQUESTS:
-                raise InputError(f"{path}, {unit} {number}: over the limit of {MAX_REQUESTS:,} requests. Split it.")
+        numbered, note = iter(numbered), self._numbers.append
+        for number, record in islice(numbered, MAX_REQUESTS - len(self._numbers)):
+            note(number)
             yield record
+        for number, _ in numbered:
+            raise InputError(f"{path}, {unit} {number}: over the limit of {MAX_REQUESTS:,} requests. Split it.")
 
     def origin(self, record: int) -> str:
         return f"{self._files[bisect_right(self._first_records, record) - 1]} {self._numbers[record]}"

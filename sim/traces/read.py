@@ -33,7 +33,7 @@ class UnknownFormatError(InputError):
 def read_trace(settings: TraceSettings) -> Traffic | UsageLog:
     """Read all the files as one trace or log."""
     reader, paths, skipped = _choose(settings)
-    if settings.columns and reader is not table:
+    if settings.columns and reader not in (table, bodies):
         raise InputError(f"Setting trace.columns has no effect here: {paths[0]} is not a usage log.")
     lines = Lines(paths, live=reader not in TRACES)
     result: Traffic | UsageLog = reader.read(lines, settings)

@@ -25,6 +25,7 @@ SETTING_WORTH = 0.002
 """A further setting must save this share of the bill to be preferred."""
 HIDDEN_EDIT_ERROR, MAX_INFERENCE_ERROR = 0.25, 0.025
 """Of the cost of expiry that a change adds or removes, and of the input bill: how wrong an inferred saving can be."""
+RESHAPED_HIT_RATE = 0.05
 USUAL_TRIALS = 14
 
 
@@ -121,8 +122,8 @@ def _explore(search: Search, changes: Changes, earlier: pl.Expr, base: Replicas)
     so_far = today
     for family in map(list, families):
         alone = search.best(family, today)
-        # A new order, padding or placement can make a change pay that did not before.
-        reshaped = any(key.startswith(("workload", "trace", "caching.breakpoints")) for key in so_far.change.settings)
+        # A change that makes much more reusable can make another pay that did not before.
+        reshaped = (so_far.summary["hit_rate"] or 0) > (today.summary["hit_rate"] or 0) + RESHAPED_HIT_RATE
         worthy = family if reshaped else [alone.change] * (alone is not today)
         so_far = search.best((so_far.change + change for change in worthy), min(so_far, alone, key=search.score))
 

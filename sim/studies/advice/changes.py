@@ -61,14 +61,13 @@ class Changes:
 
     def placements(self) -> Iterator[Change]:
         summary = self._today.summary
-        wasteful = (summary["write_tokens"] or 0) > 0.2 * (summary["read_tokens"] or 0)
+        wasteful = (summary["write_tokens"] or 0) >= 0.2 * (summary["read_tokens"] or 0)
         if not self.marked or not (wasteful or self._matters("unmarked")):
             return
-        places = {
-            "system+tail": "on the system prompt and on the last block",
-            "system": "on the system prompt only",
-            "system+tail-1": "on the system prompt and on the last block but one",
-        }
+        places = {"system+tail": "on the system prompt and on the last block"}
+        if wasteful:
+            places["system"] = "on the system prompt only"
+            places["system+tail-1"] = "on the system prompt and on the last block but one"
         if self._traffic.shows_blocks:
             places["tools+system+previous+tail"] = (
                 "on the tools, the system prompt, the last request's end and this one's"

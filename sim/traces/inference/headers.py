@@ -66,7 +66,7 @@ class Headers:
         In order: the one that its conversation reads later, one that somebody reads while this request's write is
         live, and the one that was last in use.
         """
-        now_s, cached = self._stream.sent_s[request], self._stream.cached[request]
+        now_s, cached = float(self._stream.sent_s[request]), int(self._stream.cached[request])
         ranked: list[tuple[int, float, int]] = []
         for tokens, reads_s in self._reads_s.items():
             if read.tokens < tokens <= cached:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import msgspec
@@ -80,7 +80,7 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(lines: Lines, settings: TraceSettings) -> UsageLog:
     times = Times(lines, settings)
     transcripts = (Transcript(lines, times).requests(lines.decode_file(path, Line, EXAMPLE)) for path in lines.paths)
-    return collect((request for requests in transcripts for request in requests), lines, "Claude Code transcript")
+    return collect(chain.from_iterable(transcripts), lines, "Claude Code transcript")
 
 
 class Transcript:
@@ -105,8 +105,8 @@ class Transcript:
     def _timed(self, decoded: Iterator[Line]) -> Iterator[Line]:
         """The lines that have a time, and those of subagents that are nested in them."""
         seconds = self._times.seconds
-        for line in decoded:
-            line.record = self._lines.latest
+        for record, line in enumerate(decoded, start=self._lines.latest + 1):
+            line.record = record
             if line.timestamp:
                 line.time_s, line.uuid = seconds(line.timestamp, line.record), line.uuid or f"line {line.record}"
                 if isinstance(line.data, Progress) and isinstance(nested := line.data.message, Line):
@@ -123,7 +123,8 @@ class Transcript:
         """Give each response a parent and each subagent's line an agent, where the file leaves them out."""
         self._known = {line.uuid: line for line in lines}
         threads = defaultdict(list)
-        for line in lines:
+        orphans = any(line.type == "assistant" and line.parent_uuid not in self._known for line in lines)
+        for line in lines if orphans else ():
             if line.message:
                 threads[line.session_id, line.agent_id, line.is_sidechain].append(line)
         for thread in threads.values():

@@ -54,6 +54,7 @@ trace:
   timezone: null           # Of a log's times that name none. Unset: UTC.
   volatile_last: false     # What if blocks that change often came last? For native traces and request bodies.
   pad_tokens: 0            # What if the system prompt were this much longer?
+  spread_ticks: false      # Spread a hash trace's requests over the coarse clock's tick that they fall on.
   replay: open_loop        # closed_loop keeps each session's think gaps instead of its send times.
 
 caching:

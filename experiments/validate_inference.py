@@ -15,6 +15,7 @@ from measure import data_path, markdown_table
 import sim
 from sim.compose import points
 from sim.studies.advice.advise import judge
+from sim.studies.advice.doubts import Doubts
 from sim.studies.advice.trial import Bench, Change
 from sim.studies.replicate import Replicas, TrafficSource
 
@@ -55,14 +56,19 @@ def round_trips(traces, scratch):
     """For each trip: the true cost before and after, and the judged prediction."""
     trace, log = scratch / "traces.jsonl", scratch / "log.jsonl"
     trace.write_text("".join(traces))
+
+    def prepare(overrides):
+        return Replicas.of(points([str(log)], overrides)[0])
+
     for logged_ttl, _, settings in TRIPS:
         before = sim.run(trace, [f"caching.ttl={logged_ttl}"])
         change = Change("", "", settings)
         after_usd = sim.run(trace, change.overrides).summary["input_cost_usd"]
         write_counters(before.requests, log)
-        bench = Bench(lambda overrides: Replicas.of(points([str(log)], overrides)[0]), TrafficSource())
-        today, trial = (bench.run(each)[0] for each in (Change("", ""), change))
-        yield before.summary["input_cost_usd"], after_usd, judge(trial, today, inferred=True)
+        bench = Bench(prepare, source := TrafficSource())
+        (today, requests), (trial, _) = (bench.run(each) for each in (Change("", ""), change))
+        doubts = Doubts.of(source.traffic(prepare([]), 0), today, requests, [])
+        yield before.summary["input_cost_usd"], after_usd, judge(trial, today, doubts)
 
 
 def main():

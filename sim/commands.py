@@ -63,6 +63,8 @@ def advise(
     point, folder = _prepare_one(path, overrides, out)
     if point.settings.start is None and point.settings.prices.date is None:
         overrides = [*overrides, f"prices.date={date.today()}"]
+    if point.settings.trace.paths:
+        overrides = ["trace.spread_ticks=true", *overrides]
     return _saved(advise_point(lambda more: _prepare_one(path, [*overrides, *more], out)[0], progress), folder)
 
 

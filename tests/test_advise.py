@@ -94,6 +94,54 @@ def test_a_fleet_is_refused():
 
 def test_the_saved_config_repeats_the_advice(tmp_path):
     first = sim.advise(CASES / "what-if/flip.jsonl", out="a")
-    assert "logged $12.64" in (tmp_path / "a/report.html").read_text()
+    assert "logged $12.64 (+0.0%)" in (tmp_path / "a/report.html").read_text()
     assert pl.read_csv("a/options.csv")["cost_usd"].to_list() == first.options["cost_usd"].to_list()
     assert sim.advise("a/config.yaml").options.equals(first.options)
+
+
+def advise_on_counters(tmp_path, settings, sessions=True):
+    requests = sim.run(overrides=["workload.duration=8h", *settings.split()]).requests
+    usage = pl.struct(
+        input_tokens="uncached_tokens",
+        cache_read_input_tokens="read_tokens",
+        cache_creation_input_tokens="write_tokens",
+        output_tokens="output_tokens",
+    )
+    requests.select("model", *["session"] * sessions, time="arrival_s", usage=usage).write_ndjson(
+        tmp_path / "log.jsonl"
+    )
+    return sim.advise(tmp_path / "log.jsonl", [ALONE])
+
+
+def test_a_lucky_read_does_not_make_a_header_of_a_timestamped_prompt(tmp_path):
+    result = advise_on_counters(tmp_path, "workload.rate=0.02 workload.breakers=timestamp seed=1")
+    assert result.summary["read_tokens"] > 0
+    assert result.summary["recommended"] == "caching.mode=none"
+
+
+def test_questions_on_one_document_get_the_longer_lifetime(tmp_path):
+    settings = "workload=document workload.rate=0.005 workload.think={median:6m,sigma:0.6}"
+    predicted = advise_on_counters(tmp_path, settings).options.filter(overrides="caching.ttl=1h")["cost_usd"].item()
+    truth = sim.run(overrides=["workload.duration=8h", *settings.split(), "caching.ttl=1h"]).summary["cost_usd"]
+    assert predicted == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "settings", ["workload=cron workload.duration=1d", "workload=rag workload.rate=0.02 caching.mode=none"]
+)
+def test_a_log_that_could_not_show_sharing_gets_a_bound_and_no_verdict(tmp_path, settings):
+    result = advise_on_counters(tmp_path, settings, sessions=False)
+    assert result.summary["answer"] == "too little data"
+    assert "loses" not in result.options["verdict"]
+    assert "could save up to" in result.assumptions[0]
+
+
+def test_advice_spreads_the_requests_of_a_coarse_clock(tmp_path):
+    records = [
+        {"timestamp": 30_000 * (n // 3), "input_length": 2048, "output_length": 1, "hash_ids": [n // 3] * 4}
+        for n in range(90)
+    ]
+    result = advise(tmp_path, records)
+    assert sim.run(tmp_path / "trace.jsonl").summary["read_tokens"] == 0
+    assert result.summary["read_tokens"] == 60 * 2048
+    assert any("ticks of 30 s" in note for note in result.assumptions)

@@ -11,7 +11,7 @@ from sim.traces.settings import TraceSettings
 
 
 def read(path):
-    return read_trace(TraceSettings((str(path),), 512, {}, None, "open_loop"))
+    return read_trace(TraceSettings((str(path),), 512, {}, None, False, 0, False, "open_loop"))
 
 
 def names(labels):

@@ -63,7 +63,7 @@ def test_a_shrunken_prompt_is_an_edit_and_another_short_read_is_unexplained(repl
         logged(60, "a", 9000, 500),
     ]
     got = exact(replay(log)).requests
-    assert got["miss_unexplained_tokens"].to_list() == [0, 0, 1, 0]
+    assert got["miss_unexplained_tokens"].to_list() == [0, 0, 3000, 0]
     assert got["changed_part"].to_list() == [None, None, None, "history"]
     assert replay(log, "caching.ttl=1h").requests["read_tokens"].equals(got["read_tokens"])
 

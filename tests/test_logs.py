@@ -21,7 +21,7 @@ TEXT = "a SECRET café"
 
 
 def read(*paths, timezone=None, **columns):
-    return read_trace(TraceSettings(tuple(map(str, paths)), 512, columns, timezone, "open_loop"))
+    return read_trace(TraceSettings(tuple(map(str, paths)), 512, columns, timezone, False, 0, False, "open_loop"))
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ from functools import partial
 from textwrap import fill
 from typing import TYPE_CHECKING
 
+import polars as pl
+
 from sim.report.style import COLOURS
 from sim.report.view import Table, View
 from sim.report.wording import Row, count, dollars, duration, percent
@@ -12,7 +14,6 @@ from sim.studies.advice.advise import AdviceResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-POOR_MATCH = 0.05
 DRAWN_OPTIONS = 10
 
 
@@ -52,10 +53,9 @@ def _match(summary: Row) -> str:
     if not (logged_usd := summary.get("logged_input_cost_usd")):
         return f"{spent}."
     error = summary["input_cost_usd"] / logged_usd - 1
-    doubt = " That is too far off to trust what follows, unless you changed the settings." * (abs(error) > POOR_MATCH)
     return (
-        f"The replay's input cost is {dollars(summary['input_cost_usd'])}, within {abs(error):.1%} of the logged "
-        f"{dollars(logged_usd)}.{doubt} With output, {spent}."
+        f"The replay's input cost is {dollars(summary['input_cost_usd'])}, against a logged "
+        f"{dollars(logged_usd)} ({round(error, 3) or 0:+.1%}). With output, {spent}."
     )
 
 
@@ -93,7 +93,9 @@ def _effects(row: Row) -> list[str]:
 def _draw(result: AdviceResult, canvas: "Figure") -> None:
     # Without caching the bill can be ten times as high, and that bar would flatten all the others.
     options = result.options.filter(verdict="saves").vstack(result.options.filter(verdict="too close to call"))
-    options = (options if len(options) else result.options.filter(verdict="loses")).head(DRAWN_OPTIONS).reverse()
+    options = (
+        (options if len(options) else result.options.filter(pl.col("verdict") != "today")).head(DRAWN_OPTIONS).reverse()
+    )
     canvas.set_figheight(max(3.5, 0.5 * len(options) + 1))
     causes, savings = canvas.subplots(1, 2)
     causes.barh(result.causes["cause"].reverse(), result.causes["cost_usd"].reverse(), color=COLOURS[0], height=0.6)

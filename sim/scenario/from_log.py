@@ -77,6 +77,8 @@ def _logged_cost_usd(brief: Brief) -> float | None:
         rows = traffic.model.codes == code
         counters = traffic.input_tokens, logged.read_tokens, logged.write_tokens, logged.long_write_tokens
         total, read, write, long_write = (column[rows] for column in counters)
-        usd = PriceList(offer, prices, brief.start_or_default, dated=True).rates(logged.sent_s[rows], total)
+        usd = PriceList(offer, prices, brief.start_or_default, dated=brief.start is not None).rates(
+            logged.sent_s[rows], total
+        )
         total_usd += float(usd.of_input(total, read, write, long_write).sum())
     return total_usd

@@ -21,7 +21,9 @@ def choose_models(settings: Settings, traffic: Traffic, catalogue: Catalogue, no
             try:
                 names.append(catalogue_name(name, catalogue))
             except InputError as error:
-                raise InputError(f"{traffic.origin(int((logged.codes == code).argmax()))}: {error}") from None
+                raise InputError(
+                    f"{traffic.origin(int((logged.codes == code).argmax()))}: {error} Or set model=NAME for all."
+                ) from None
         distinct = Labels.of(names)
         return Labels(distinct.codes[logged.codes], distinct.names)
     name = catalogue_name(settings.model or settings.default_model, catalogue)

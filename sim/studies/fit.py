@@ -200,7 +200,7 @@ def _think(waits_s: Floats) -> Config | int:
 
 
 def _log_normal(median: float, sigma: float, most: float) -> Config:
-    return {"median": _rounded(median), "sigma": _rounded(sigma), "max": _rounded(most)}
+    return {"median": _rounded(median), "sigma": _rounded(min(sigma, 10)), "max": _rounded(most)}
 
 
 def _rounded(value: float) -> float:

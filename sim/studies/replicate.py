@@ -101,6 +101,7 @@ class Replicas:
                 "trace.replay",
                 "trace.columns",
                 "trace.timezone",
+                "trace.spread_ticks",
                 "trace.volatile_last",
                 "trace.pad_tokens",
                 *(f"workload.parts.{name}" for name in listed),

@@ -13,6 +13,7 @@ from sim.traces.logs import claude_code, codex, otel, table
 from sim.traces.logs.fields import Fields
 from sim.traces.logs.usage import UsageLog
 from sim.traces.settings import TraceSettings
+from sim.traces.ticks import spread_ticks
 from sim.workload.traffic import Traffic
 
 JSON_READERS: tuple[ModuleType, ...] = (claude_code, codex, otel, weka, bailian, bodies)
@@ -39,6 +40,8 @@ def read_trace(settings: TraceSettings) -> Traffic | UsageLog:
     result: Traffic | UsageLog = reader.read(lines, settings)
     if isinstance(result, Traffic):
         result.notes.extend(lines.notes())
+        if settings.spread_ticks and result.layout is None:
+            result = spread_ticks(result)
     if len(paths) > 1 and reader in (native, mooncake):
         result.notes.append(
             f"The {len(paths)} files are one trace: they share a clock, and equal ids are equal content."

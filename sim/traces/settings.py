@@ -12,4 +12,5 @@ class TraceSettings(Section, frozen=True):
     timezone: str | None
     volatile_last: bool
     pad_tokens: Tokens
+    spread_ticks: bool
     replay: Literal["open_loop", "closed_loop"]

@@ -23,6 +23,11 @@ class Logged:
 
     drawn: bool = False
     """Whether edits that expiry hides were drawn at random."""
+    could_hit_share: float = 1
+    """The share of requests that came soon enough after a write to show whether they share anything."""
+    doubtful_tokens: Floats | None = None
+    """Its read of a header, times the chance that headers of that length are not all the same."""
+    guessed_sessions: bool = False
     previous: Ints | None = None
     """The request whose answer it waited for, or NONE."""
     warm_tokens: Ints | None = None

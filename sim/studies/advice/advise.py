@@ -13,6 +13,7 @@ from sim.errors import InputError, NotApplicableError
 from sim.results.summary import Summary
 from sim.scenario.models import catalogue_name
 from sim.studies.advice.changes import NO_CACHING, Changes
+from sim.studies.advice.doubts import Doubts
 from sim.studies.advice.trial import Bench, Change, Trial, bootstrap
 from sim.studies.replicate import Replicas, TrafficSource, check_effect
 from sim.studies.run import Progress
@@ -23,8 +24,6 @@ MIN_SPAN_S = 3600
 """A shorter log cannot show the pauses that lifetimes and pings are about."""
 SETTING_WORTH = 0.002
 """A further setting must save this share of the bill to be preferred."""
-HIDDEN_EDIT_ERROR, MAX_INFERENCE_ERROR = 0.25, 0.025
-"""Of the cost of expiry that a change adds or removes, and of the input bill: how wrong an inferred saving can be."""
 RESHAPED_HIT_RATE = 0.05
 USUAL_TRIALS = 14
 
@@ -78,20 +77,20 @@ def advise_point(prepare: Callable[[list[str]], Replicas], progress: Progress) -
     bench = Bench(prepare, source)
     search = Search(bench, progress)
     today = search.today
+    doubts = Doubts.of(traffic, today, search.requests, base.point.changed)
     _explore(search, Changes(today, base.settings, traffic, venue.offers), bench.is_earlier(), base)
 
-    inferred = traffic.layout is not None and traffic.layout.coarse
     distinct: dict[bytes, Trial] = {}  # Of the changes that come to the same, the simplest.
     for trial in sorted(search.trials.values(), key=search.score):
         distinct.setdefault(trial.block_usd.round(9).tobytes(), trial)
-    rows = [judge(trial, today, inferred) for trial in distinct.values()]
-    answer, chosen = _answer(rows, today.summary)
+    rows = [judge(trial, today, doubts) for trial in distinct.values()]
+    answer, chosen = _answer(rows, today.summary, doubts)
     own = {offer.provider for offer in venue.offers}
     catalogue = Catalogue(base.settings.config_dir)
     others = [
         name for name in base.settings.compare if catalogue.provider_of(catalogue_name(name, catalogue)) not in own
     ]
-    providers = [judge(trial, today, inferred) for trial in _on_other_models(others, bench, base)]
+    providers = [judge(trial, today, doubts) for trial in _on_other_models(others, bench, base)]
     causes = [(cause, today.summary[f"miss_{cause}_tokens"], usd) for cause, usd in today.causes_usd.items() if usd]
     options = pl.DataFrame([row | {"recommended": row is chosen} for row in rows], infer_schema_length=None)
     return AdviceResult(
@@ -99,7 +98,7 @@ def advise_point(prepare: Callable[[list[str]], Replicas], progress: Progress) -
         providers=pl.DataFrame(providers, options.drop("recommended").schema).sort("cost_usd"),
         causes=pl.DataFrame(causes, ["cause", "tokens", "cost_usd"], orient="row").sort("cost_usd", descending=True),
         summary=today.summary | {"answer": answer, "recommended": chosen["overrides"]},
-        assumptions=today.assumptions,
+        assumptions=doubts.notes + today.assumptions,
         config={key: value for key, value in base.point.config.items() if key not in base.ignores},
     )
 
@@ -142,14 +141,11 @@ def _on_other_models(models: list[str], bench: Bench, base: Replicas) -> Iterabl
         yield trial
 
 
-def judge(trial: Trial, today: Trial, inferred: bool) -> dict[str, Any]:
+def judge(trial: Trial, today: Trial, doubts: Doubts) -> dict[str, Any]:
     saved_usd = today.block_usd - trial.block_usd
     later = slice(len(saved_usd) // 2, None)
     bill_usd, later_bill_usd = today.block_usd.sum() or 1, today.block_usd[later].sum() or 1
-    error_usd = inferred * min(
-        HIDDEN_EDIT_ERROR * abs(trial.causes_usd["expired"] - today.causes_usd["expired"]),
-        MAX_INFERENCE_ERROR * (today.summary["input_cost_usd"] or 0),
-    )
+    error_usd = doubts.error_usd(trial, today)
     (low, high), (later_low, later_high) = bootstrap(saved_usd), bootstrap(saved_usd[later])
     low, high = low - error_usd, high + error_usd
     later_low, later_high = (
@@ -157,6 +153,8 @@ def judge(trial: Trial, today: Trial, inferred: bool) -> dict[str, Any]:
         later_high / later_bill_usd + error_usd / bill_usd,
     )
     verdict = "saves" if min(low, later_low) > 0 else "loses" if high < 0 else "too close to call"
+    if doubts.blind and verdict != "saves":
+        verdict = "unknown"
     return {
         "overrides": " ".join(trial.change.overrides),
         "change": trial.change.what,
@@ -174,14 +172,15 @@ def judge(trial: Trial, today: Trial, inferred: bool) -> dict[str, Any]:
     }
 
 
-def _answer(rows: list[dict[str, Any]], today: Summary) -> tuple[str, dict[str, Any]]:
+def _answer(rows: list[dict[str, Any]], today: Summary, doubts: Doubts) -> tuple[str, dict[str, Any]]:
     """`rows` are ranked by the earlier half. Only what beat today's set-up there can be recommended."""
     keep = next(row for row in rows if row["verdict"] == "today")
-    if (today["requests"] or 0) < MIN_REQUESTS:
+    if (today["requests"] or 0) < MIN_REQUESTS or doubts.poor_replay:
         return "too little data", keep
-    if chosen := next((row for row in rows[: rows.index(keep)] if row["verdict"] == "saves"), None):
+    chosen = next((row for row in rows[: rows.index(keep)] if row["verdict"] == "saves"), None)
+    if chosen and not (doubts.blind and chosen["change"] == NO_CACHING.what):
         return "change", chosen
-    if (today["duration_s"] or 0) < MIN_SPAN_S:
+    if doubts.blind or (today["duration_s"] or 0) < MIN_SPAN_S:
         return "too little data", keep
     worthwhile_usd = SETTING_WORTH * (today["cost_usd"] or 0)
     return "too close to call" if any(

@@ -34,7 +34,9 @@ class Changes:
         self.marked = len(sold) == 1 and all(offer.rules.mechanism in ("breakpoints", "boundaries") for offer in offers)
         self.lifetimes_s: tuple[float, ...] = sold.pop() if self.marked else ()
         logged_s = traffic.markers.ttl_s if traffic.markers and settings.caching.ttl_s is None else np.zeros(1)
-        self._mostly_long = self.marked and len(logged_s) > 0 and np.median(logged_s) > self.lifetimes_s[0]
+        layout = traffic.layout
+        self._has_headers = layout is not None and np.mean(layout.leading(layout.kinds <= SYSTEM) > 0) > 0.5
+        self._mostly_long = bool(self.marked and len(logged_s) and np.median(logged_s) > self.lifetimes_s[0])
 
     def lifetimes(self) -> Iterator[Change]:
         """The plain ones first, in the order of `lifetimes_s`."""
@@ -45,8 +47,8 @@ class Changes:
         if len(self.lifetimes_s) < 2:
             return
         short, long = map(spell, self.lifetimes_s)
-        layout, classes = self._traffic.layout, self._traffic.traffic_class.names
-        if layout is not None and (layout.kinds <= SYSTEM).any():
+        classes = self._traffic.traffic_class.names
+        if self._has_headers:
             yield Change(
                 f"{long} on the header, {short} on the rest",
                 f'Set "ttl": "{long}" on the tools and system prompt, and "{short}" on the messages.',
@@ -65,19 +67,20 @@ class Changes:
         if not self.marked or not (wasteful or self._matters("unmarked")):
             return
         places = {"system+tail": "on the system prompt and on the last block"}
-        if wasteful:
+        if wasteful and self._has_headers:
             places["system"] = "on the system prompt only"
+        if wasteful and self._traffic.shows_blocks:
             places["system+tail-1"] = "on the system prompt and on the last block but one"
         if self._traffic.shows_blocks:
             places["tools+system+previous+tail"] = (
                 "on the tools, the system prompt, the last request's end and this one's"
             )
         on = {"caching.mode": "default"} if self._settings.caching.mode == "none" else {}
-        ttl = spell(self._settings.caching.ttl_s or self.lifetimes_s[-1 if self._mostly_long else 0])
+        ttl = f":{spell(self.lifetimes_s[-1])}" * self._mostly_long  # So that only the places change.
         for place, where in places.items():
-            settings = on | {"caching.breakpoints": place} | ({"caching.ttl": ttl} if self._mostly_long else {})
-            yield Change(f"Breakpoints {place} ({ttl})", f"Put breakpoints {where}.", settings)
-        if self._rules.implicit_breakpoint:
+            items = "+".join(item + ttl for item in place.split("+"))
+            yield Change(f"Breakpoints {place}", f"Put breakpoints {where}.", on | {"caching.breakpoints": items})
+        if self._rules.implicit_breakpoint and self._has_headers:
             how = 'Set prompt_cache_options.mode to "explicit", with a breakpoint on the system prompt only.'
             yield Change("Explicit mode", how, {"caching.mode": "explicit", "caching.breakpoints": "system"})
 

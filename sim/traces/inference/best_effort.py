@@ -19,8 +19,9 @@ def fit_rules(stream: Stream, parent: Ints) -> dict[str, Any]:
     rules: dict[str, Any] = {"spill_share": 0}  # Whatever did spill is among the edits and losses already.
     if hit.sum() >= MIN_OBSERVATIONS:
         rules["caches_output"] = bool(np.mean(shortfall[hit] < 0) > 0.1)
-        if not rules["caches_output"] and (mean := shortfall[hit].mean()) > 32:
-            rules["interval_tokens"] = 2 ** round(np.log2(2 * mean))
+        varied = len(np.unique(stream.read[grown][hit])) >= MIN_OBSERVATIONS
+        if varied and not rules["caches_output"] and (mean := shortfall[hit].mean()) > 32:
+            rules["interval_tokens"] = min(2 ** round(np.log2(2 * mean)), 2048)
     if (gap_s >= IDLE_EDGES_S[0]).sum() >= MIN_OBSERVATIONS:
         band = np.searchsorted(IDLE_EDGES_S, gap_s, side="right")
         seen = [index for index in range(1, len(IDLE_EDGES_S)) if (band == index).any()]

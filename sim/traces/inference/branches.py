@@ -1,5 +1,8 @@
 """Grows the prefix tree from the links, so that a cache which follows the rules would give the logged reads."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
 from math import inf
 
 import numpy as np
@@ -10,6 +13,7 @@ from sim.traces.inference.stream import Stream
 from sim.workload.traffic import NONE
 from sim.workload.tree import NO_STRAND, Ints, PrefixTree
 
+SIMILAR_SIZE = 0.05
 GOLDEN = 0.6180339887
 """Steps of this size cover the unit interval evenly, so that a few draws already give the right share."""
 
@@ -29,16 +33,18 @@ class Branches:
         self.min_life_s, self.max_life_s = [0.0] * size, [inf] * size
         self.hidden_edits = 0
 
-        self._stream, self._links, self._tree, self._lot = stream, links, tree, first_lot
-        self._headers = Headers(stream, links.headers, tree)
+        self._stream, self._links, self._tree, self._edit_lots = stream, links, tree, _lots(first_lot)
+        self.headers = Headers(stream, links.headers, tree, partial(next, _lots(first_lot)))
         self._total, self._read, self._cached = stream.total.tolist(), stream.read.tolist(), stream.cached.tolist()
         self._output, self._sent_s, self._ttl_s = stream.output.tolist(), stream.sent_s.tolist(), links.ttl_s.tolist()
         self._long_cached = stream.long_cached.tolist()
         self._last_on_strand: dict[int, int] = {}
+        self._rebuilt: set[int] = set()
         self._stubs: list[tuple[int, int]] = []
         self._next_header = _next_headers(stream, links)
         self._lost_shares = _lost_shares(stream, links)
-        self.draws_matter = self._lost_shares[-1] > 0
+        self.draws_matter = self._lost_shares[-1] > 0 or 0 < self.headers.commonness < 1
+        self._replaced_tail = _replaced_tail(stream, links)
         self._grows = _grows(stream, links.parent)
         self._parents = links.parent.tolist()
         for request, parent in enumerate(self._parents):
@@ -53,7 +59,9 @@ class Branches:
         else:
             header, gap_s = self.header[parent], now_s - self._sent_s[parent]
             live = gap_s < self._ttl_s[parent]
-            if read >= self._cached[parent] - slack and (read > header.tokens or read == self._cached[parent] > 0):
+            if read >= self._cached[parent] - slack and (
+                read == self._cached[parent] > 0 or (read > header.tokens and read not in self._links.headers)
+            ):
                 self._extend(request, parent)
                 if gap_s < self.max_ttft_s[parent]:
                     self.max_ttft_s[parent] = gap_s
@@ -83,7 +91,7 @@ class Branches:
 
     def _open(self, request: int) -> Header:
         """Begin a conversation, or begin one afresh behind a header."""
-        read, headers = self._read[request], self._headers
+        read, headers = self._read[request], self.headers
         known = headers.get(read, headers.root) if read in self._links.headers else headers.root
         if read and (self._stream.slack_tokens or not known.is_live(self._sent_s[request])):
             self.warm[request] = read
@@ -110,13 +118,15 @@ class Branches:
     def _diverge(self, request: int, parent: int, live: bool) -> Header:
         """It read less than its parent had cached: there was an edit, or time ran out, or both."""
         read, header, now_s = self._read[request], self.header[parent], self._sent_s[request]
-        known = self._headers.known.get(read) if read == 0 or read in self._links.headers else None
+        known = self.headers.known.get(read) if read == 0 or read in self._links.headers else None
         shrunken = self._total[request] < self._cached[parent] or self._stream.compacted[request]
         if not self._cached[parent] and not read and not shrunken:  # Nothing was cached, so nothing was missed.
             self._extend(request, parent)
             return header
         within = read > header.tokens and read not in self._links.headers
-        if not within and not (known and self._headers.fits(header, known, request, now_s)):
+        # A best-effort cache can lose a live header.
+        lossy = self._stream.slack_tokens and known and (known is self.headers.root or known in header.chain)
+        if not within and not lossy and not (known and self.headers.fits(header, known, now_s)):
             header = self._open(request)
             self.edited[request] = min(self._total[request], self._total[parent])
             return header
@@ -127,16 +137,22 @@ class Branches:
                 self.warm[request] = read
             self.inner[parent] = self.inner[parent] or read
         shared = max(read, header.tokens)
-        if not (live or shrunken):
+        similar = abs(self._total[request] - self._total[parent]) < SIMILAR_SIZE * self._total[parent]
+        if self._replaced_tail and similar and not live and not self._stream.compacted[request]:
             self.max_life_s[parent] = now_s - self._sent_s[parent]
+            shared = max(shared, min(self._cached[parent], self._cached[request]) - self._replaced_tail)
+            self.inner[parent] = self.inner[parent] or shared
+        elif not (live or shrunken):
+            self.max_life_s[parent] = now_s - self._sent_s[parent]
+            self._rebuilt.add(request)
             lost = self._draw_lost_share() * (self._cached[parent] - header.tokens)
             if not lost:
                 self._extend(request, parent)
                 return header
             self.hidden_edits += 1
             shared = max(shared, self._cached[parent] - int(lost))
-        elif not shrunken and self._read[parent] <= read and not self._stream.slack_tokens:
-            # Only the parent's last entry was there to be read, so only that is known to differ.
+        elif not shrunken and parent in self._rebuilt and not self._stream.slack_tokens:
+            # After an expiry only the parent's last entry was there to be read, so only that is known to differ.
             shared = max(shared, self._cached[parent] - 1)
         if header.tokens > self._cached[request]:
             return self._open(request)
@@ -158,8 +174,11 @@ class Branches:
 
     def _draw_lost_share(self) -> float:
         """A miss after a long gap can hide an edit. Those after shorter gaps show how often, and how deep."""
-        self._lot = (self._lot + GOLDEN) % 1
-        return self._lost_shares[int(self._lot * len(self._lost_shares))]
+        return self._lost_shares[int(next(self._edit_lots) * len(self._lost_shares))]
+
+
+def _lots(first: float) -> Iterator[float]:
+    return ((first + step * GOLDEN) % 1 for step in count())
 
 
 def _next_headers(stream: Stream, links: Links) -> list[int]:
@@ -181,6 +200,15 @@ def _lost_shares(stream: Stream, links: Links) -> list[float]:
     header = header[np.searchsorted(header, stream.read[paused], side="right") - 1]
     lost = (cached - stream.read - stream.slack_tokens)[paused].clip(0) / (cached[paused] - header).clip(1)
     return sorted(lost.clip(max=1).tolist()) or [0.0]
+
+
+def _replaced_tail(stream: Stream, links: Links) -> int:
+    """If most turns that come in time replace only the end of their parent, as questions on a document do: how much."""
+    parent = links.parent
+    in_time = (parent != NONE) & (stream.sent_s - stream.sent_s[parent] < links.ttl_s[parent])
+    replaced = (stream.cached[parent] - stream.read)[in_time]
+    small = (replaced > stream.slack_tokens) & (replaced < SIMILAR_SIZE * stream.cached[parent][in_time])
+    return int(np.median(replaced[small])) if 2 * small.sum() > len(replaced) else 0
 
 
 def _grows(stream: Stream, parent: Ints) -> bool:

@@ -1,13 +1,17 @@
 """The prefixes that sessions share, and which of them a cold request had."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 
+import numpy as np
+
 from sim.traces.inference.stream import Stream
+from sim.workload.traffic import NONE
 from sim.workload.tree import NO_STRAND, PrefixTree
 
+NEIGHBOURS = 30
 UNKNOWN_TTFT_S = 10.0
 """A miss this soon after a header's first write is taken for a race, if the log has no response times."""
 
@@ -30,14 +34,22 @@ class Header:
 
 
 class Headers:
-    def __init__(self, stream: Stream, lengths: set[int], tree: PrefixTree) -> None:
-        self._stream, self._tree = stream, tree
+    def __init__(self, stream: Stream, lengths: set[int], tree: PrefixTree, draw: Callable[[], float]) -> None:
+        self._stream, self._tree, self._draw = stream, tree, draw
         self.root = Header(0, NO_STRAND)
         self.known = {0: self.root}
-        self._reads_s: defaultdict[int, list[float]] = defaultdict(list)
-        for sent_s, read in zip(stream.sent_s.tolist(), stream.read.tolist(), strict=True):
-            if read in lengths:
-                self._reads_s[read].append(sent_s)
+        reading = np.isin(stream.read, list(lengths))
+        self._reads_s, self._read_tokens = stream.sent_s[reading].tolist(), stream.read[reading].tolist()
+        opens = stream.session == NONE
+        opens[np.unique(stream.session, return_index=True)[1]] = True
+        self.shared = set(stream.read[reading & opens].tolist())
+        """Those that a session read before it had written anything."""
+
+        # If everybody had one header, each request that closely follows a write or a read of it would read it.
+        gap_s = np.diff(stream.sent_s, prepend=-inf)
+        self.could_hit = (gap_s > UNKNOWN_TTFT_S) & (gap_s < stream.short_ttl_s) & (np.roll(stream.cached, 1) > 0)
+        tests = self.could_hit & (np.isin(stream.read, list(self.shared)) | (stream.read == 0))
+        self.commonness = float(np.mean(stream.read[tests] > 0)) if tests.any() else 1.0
 
     def get(self, tokens: int, within: Header) -> Header:
         if (header := self.known.get(tokens)) is None:
@@ -45,17 +57,15 @@ class Headers:
             header.chain = [header, *within.chain]
         return header
 
-    def fits(self, header: Header, read: Header, request: int, now_s: float) -> bool:
+    def fits(self, header: Header, read: Header, now_s: float) -> bool:
         """Whether a request that read only `read` can have had `header`: if that had been readable, it would show."""
         if read is not self.root and read not in header.chain:
             return False
         beyond = (each for each in header.chain if each.tokens > read.tokens)
-        return bool(self._stream.slack_tokens) or all(
-            not each.is_live(now_s) or self.races(each, now_s) for each in beyond
-        )
+        return all(not each.is_live(now_s) or self.races(each, now_s) for each in beyond)
 
     def races(self, header: Header, now_s: float) -> bool:
-        if header.writer is None:
+        if header.writer is None or self.commonness < 0.5:  # Otherwise another header is likelier than a race.
             return False
         response_s = self._stream.response_s[header.writer]
         return bool(now_s < self._stream.sent_s[header.writer] + (response_s if response_s > 0 else UNKNOWN_TTFT_S))
@@ -64,18 +74,17 @@ class Headers:
         """The header of a request that opens a conversation, beyond the one that it read.
 
         In order: the one that its conversation reads later, one that somebody reads while this request's write is
-        live, and the one that was last in use.
+        live, and, as often as headers prove common, the shared one that is read nearest in time.
         """
         now_s, cached = float(self._stream.sent_s[request]), int(self._stream.cached[request])
-        ranked: list[tuple[int, float, int]] = []
-        for tokens, reads_s in self._reads_s.items():
-            if read.tokens < tokens <= cached:
-                index = bisect_right(reads_s, now_s)
-                wait_s = reads_s[index] - now_s if index < len(reads_s) else inf
-                header = self.known.get(tokens)
-                if header is None or self.fits(header, read, request, now_s):
-                    if tokens == own_next or wait_s < ttl_s:
-                        ranked.append((tokens != own_next, wait_s, tokens))
-                    elif read is self.root:
-                        ranked.append((2, min(wait_s, now_s - header.used_s if header else inf), tokens))
-        return self.get(min(ranked)[2], read) if ranked else read
+        after = bisect_right(self._reads_s, now_s)
+        near = range(max(after - NEIGHBOURS, 0), min(after + NEIGHBOURS, len(self._reads_s)))
+        soon = [self._read_tokens[i] for i in near if 0 < self._reads_s[i] - now_s < ttl_s]
+        common = []
+        if read is self.root and near and self._draw() < self.commonness:
+            common = [self._read_tokens[i] for i in sorted(near, key=lambda i: abs(self._reads_s[i] - now_s))]
+        for tokens in dict.fromkeys([own_next, *(each for each in soon + common if each in self.shared)]):
+            header = self.known.get(tokens)
+            if read.tokens < tokens <= cached and (header is None or self.fits(header, read, now_s)):
+                return self.get(tokens, read)
+        return read

@@ -67,6 +67,9 @@ def infer(log: UsageLog, rng: Generator) -> Traffic:
             write_tokens=column("write_tokens"),
             long_write_tokens=long_write,
             drawn=bool(found["draws"].sum()),
+            could_hit_share=float(column("could_hit").mean()),
+            doubtful_tokens=column("doubtful") * column("read_tokens"),
+            guessed_sessions=bool((session.codes == NONE).any()),
             previous=parent,
             warm_tokens=column("warm"),
             ttft_bounds_s=(column("min_ttft_s"), column("max_ttft_s")),
@@ -109,6 +112,8 @@ def _infer_stream(
         short_ttl_s=SHORT_TTL_S[family or "claude"],
         long_ttl_s=stream.long_ttl_s,
         draws=grown.draws_matter,
+        could_hit=grown.headers.could_hit,
+        doubtful=pl.Series(np.isin(stream.read, list(grown.headers.shared)) * (1 - grown.headers.commonness)),
         hidden_edits=pl.when(pl.int_range(pl.len()) == 0).then(grown.hidden_edits).otherwise(0),
     ), fitted
 
@@ -155,7 +160,7 @@ def _note(found: pl.DataFrame, session: Labels) -> str:
         (session.codes == NONE).any()
     )
     return (
-        f"The log has counters, not prompts. Inferred from them: {opened:,} conversations, {headers:,} shared headers "
-        f"and {edits:,} edits, of which {found['hidden_edits'].sum():,} are drawn for those that expiry hides. "
+        f"The log has counters, not prompts. Inferred from them: conversations {opened:,}, headers {headers:,}, "
+        f"edits {edits:,} ({found['hidden_edits'].sum():,} of them drawn for those that expiry hides). "
         f"Look-back limits are lifted.{unnamed}"
     )

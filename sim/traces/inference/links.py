@@ -38,7 +38,10 @@ def link(stream: Stream) -> Links:
 
 
 def _headers(stream: Stream) -> set[int]:
-    """A length is a header if more sessions read it than requests wrote it, or if a session opens by reading it."""
+    """A length is a header if more sessions read it than requests wrote it.
+
+    So is one at which no write ended, if it is read repeatedly or at a session's start: that session's own header.
+    """
     session = np.where(stream.session == NONE, -2 - np.arange(len(stream)), stream.session)
     rows = pl.DataFrame({"session": session, "read": stream.read, "cached": stream.cached})
     if stream.slack_tokens:  # Reads are rounded, so unrelated ones can be equal. Only opening reads tell.
@@ -48,14 +51,16 @@ def _headers(stream: Stream) -> set[int]:
     writers = rows.filter(pl.col("cached") > pl.col("read")).group_by(read="cached").len("writers")
     readers = (
         rows.with_columns(opens=pl.col("session").is_first_distinct() & (pl.col("session") >= 0))
+        .with_columns(second=pl.col("opens").shift().over("session").fill_null(False))
         .filter(pl.col("read") > 0)
         .group_by("read")
-        .agg(pl.col("session").n_unique(), pl.col("opens").any())
+        .agg(pl.col("session").n_unique(), pl.col("opens", "second").any(), pl.len())
         .join(writers, "read", "left")
         .fill_null(0)
     )
     shared = pl.col("session") >= pl.col("writers") + 2
-    return set(readers.filter(shared | (pl.col("opens") & (pl.col("writers") == 0)))["read"])
+    inner = (pl.col("writers") == 0) & (pl.col("opens") | pl.col("second") | (pl.col("len") > 1))
+    return set(readers.filter(shared | inner)["read"])
 
 
 def _link_hits(stream: Stream, headers: set[int]) -> Ints:

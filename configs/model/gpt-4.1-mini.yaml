@@ -1,0 +1,3 @@
+provider: openai-intervals
+price_id: gpt-4.1-mini
+retention: in_memory

@@ -1,0 +1,3 @@
+provider: openai-intervals
+price_id: gpt-4o-mini
+retention: in_memory

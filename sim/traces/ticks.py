@@ -1,0 +1,22 @@
+"""Times from a coarse clock, which make requests look simultaneous that were not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sim.workload.traffic import Traffic
+from sim.workload.tree import depths
+
+
+def spread_ticks(traffic: Traffic) -> Traffic:
+    """If most requests share their time with another, space those of each tick evenly, in the order of the input."""
+    order = np.argsort(traffic.delay_s, kind="stable")
+    ticks_s, counts = np.unique(traffic.delay_s, return_counts=True)
+    if len(ticks_s) < 2 or 2 * len(ticks_s) > len(traffic):
+        return traffic
+    tick_s = np.median(np.diff(ticks_s))
+    room_s = np.minimum(np.diff(ticks_s, append=np.inf), tick_s)
+    sent_s = traffic.delay_s.copy()
+    sent_s[order] += depths(counts) * np.repeat(room_s / counts, counts)
+    note = f"The trace's times fall on ticks of {tick_s:.3g} s, so the requests of each tick are spread evenly over it."
+    return replace(traffic, delay_s=sent_s, notes=[*traffic.notes, note])

@@ -115,3 +115,21 @@ def test_each_account_has_its_own_limit(replay):
     records = [ask(0, number=number) for number in range(4)]
     got = replay(records, "gateway.accounts=2", "limits.requests_per_minute=1").requests
     assert got.select("worker", "start_s").rows() == [(0, 0), (1, 0), (0, 60), (1, 60)]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5", "gpt-5.6-terra", "gemini-3.8-flash", "gpt-5.5", "llama-3.1-8b"])
+def test_the_runs_of_a_scheduled_job_share_the_pings_of_their_header(model):
+    got = sim.run(overrides=["workload=cron", f"model={model}", "caching.ping_every=4m"]).requests
+    assert got.filter(purpose="ping")["input_tokens"].to_list() == [20_000] * (143 * 2 + 10)
+    assert got.filter(purpose="request")["read_tokens"][1:].min() > 18_000
+
+
+def test_each_tenant_s_header_is_pinged(replay):
+    records = [ask(0, tenant="a"), ask(10, tenant="b"), ask(1000, tenant="a"), ask(1010, tenant="b")]
+    assert replay(records, "caching.ping_every=4m").summary["read_tokens"] == 100_000
+
+
+def test_a_one_off_request_does_not_stop_a_conversation_s_pings(replay):
+    opening = block("opening", 9000, ttl="5m")
+    records = [request(0, SYSTEM, opening), ask(10), ask(20), request(1000, SYSTEM, opening, block("more", 9))]
+    assert replay(records, "caching.ping_every=4m").requests["read_tokens"][3] == 59_000

@@ -23,6 +23,8 @@ class Resend:
     shared_tokens: Ints
     """Leaves out the last block, which is not known in advance."""
     output_tokens: int
+    kept_of: Callable[[Ints], Ints] = np.asarray
+    """How much the cache would keep of that many leading tokens of each prompt."""
 
 
 class Upkeep:
@@ -33,12 +35,15 @@ class Upkeep:
         models: Ints,
         caching: CachingSettings,
         resends: list[Resend],
+        scopes: list[Ints],
         lots: Lots,
     ) -> None:
         self._env, self._traffic, self._models = env, traffic, models
         self._caching, self._resends, self._lots = caching, resends, lots
-        self._cached: list[memoryview] = [resend.cached_tokens.data for resend in resends]
-        self._sessions: memoryview = self._threads([resend.cached_tokens for resend in resends]).data
+        self._scopes = scopes
+        pinged_tokens = self._pinged_tokens()
+        self._cached: list[memoryview] = [tokens.data for tokens in pinged_tokens]
+        self._sessions: memoryview = self._threads(pinged_tokens).data
         classes = caching.ping_classes
         self._pinged = traffic.traffic_class.among(classes, "caching.ping_classes").data if classes else None
         self._latest: dict[int, Alarm] = {}
@@ -90,7 +95,22 @@ class Upkeep:
         output = self._resends[model].output_tokens if output is None else output
         return Call(request, self._lots.spare(self._sent), model, 0, tokens, output, now_s, now_s, purpose)
 
+    def _pinged_tokens(self) -> list[Ints]:
+        """For each model. A request without a session leaves out its one-off end, unless nothing would remain."""
+        pinged = [resend.cached_tokens for resend in self._resends]
+        if (sessionless := self._traffic.session.codes == NONE).any():
+            shared = self._traffic.shared_tokens()
+            for model, resend in enumerate(self._resends):
+                kept = np.minimum(resend.kept_of(shared), pinged[model])
+                pinged[model] = np.where(sessionless & (kept > 0), kept, pinged[model])
+        return pinged
+
     def _threads(self, tokens_by_model: list[Ints]) -> Ints:
-        """Requests without a session belong together if their prefixes do."""
-        tokens = np.stack(tokens_by_model)[self._models, np.arange(len(self._models))]
-        return self._traffic.affinity(np.where(tokens > 0, tokens, self._traffic.input_tokens))
+        """Requests without a session belong together if their prefixes do, and they use the same cache."""
+        traffic, models = self._traffic, self._models
+        if not (sessionless := traffic.session.codes == NONE).any():
+            return traffic.session.codes
+        tokens, scopes = (np.stack(each)[models, np.arange(len(models))] for each in (tokens_by_model, self._scopes))
+        prefixes = traffic.affinity(np.where(tokens > 0, tokens, traffic.input_tokens))
+        caches = (scopes * len(self._resends) + models) * sessionless
+        return np.asarray(prefixes * (caches.max() + 1) + caches)

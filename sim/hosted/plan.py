@@ -40,7 +40,7 @@ class CachePlan:
         self.mechanism = (
             "none" if uncached else caching.mode if caching.mode in ("none", "ideal") else offer.rules.mechanism
         )
-        self._traffic, self._lots, self._life_bounds_s = traffic, lots, life_bounds_s
+        self._lots, self._life_bounds_s = lots, life_bounds_s
         self.markers: Markers | None = None
         self._breakpoints: Breakpoints | None = None
         if self.mechanism in ("none", "ideal"):
@@ -64,9 +64,8 @@ class CachePlan:
             return partial(ObjectCache, tree, self.rules, self._breakpoints)
         return partial(MarkedCache, tree, self.rules, lives, self._breakpoints)
 
-    def cached_tokens(self, whole: bool) -> Ints:
-        """How much of each prompt the cache would keep: of the `whole` of it, or of all but its last block."""
-        tokens = self._traffic.input_tokens if whole else self._traffic.before_last_block()
+    def kept_of(self, tokens: Ints) -> Ints:
+        """How much the cache would keep of that many leading tokens of each prompt."""
         if self._breakpoints is not None:
             return self._breakpoints.longest_written(tokens, self.rules.minimum_tokens)
         return tokens * (tokens >= self.rules.minimum_tokens) * (self.mechanism not in ("none", "ideal"))

@@ -129,8 +129,7 @@ class OnHosted:
                 return rules
         return {}
 
-    @staticmethod
-    def _resend(plan: CachePlan) -> Resend:
-        return Resend(
-            plan.cached_tokens(whole=True), plan.cached_tokens(whole=False), 0 if plan.rules.zero_output else 1
-        )
+    def _resend(self, plan: CachePlan) -> Resend:
+        traffic = self._brief.traffic
+        cached, shared = plan.kept_of(traffic.input_tokens), plan.kept_of(traffic.before_last_block())
+        return Resend(cached, shared, 0 if plan.rules.zero_output else 1, plan.kept_of)

@@ -95,9 +95,10 @@ class Scenario:
         versions = upkeep = None
         if any(traffic.changes):
             versions = Versions(traffic, [each.invalidates for each in terms], self._brief.start_or_default.timestamp())
-        if caching.ping_every_s is not None or caching.prewarm_s is not None:
-            upkeep = Upkeep(env, traffic, models, caching, [each.resend() for each in terms], self._brief.lots)
         by_model = [scopes(traffic, caching, each.isolates_workspaces, each.isolates_keys) for each in terms]
+        if caching.ping_every_s is not None or caching.prewarm_s is not None:
+            resends = [each.resend() for each in terms]
+            upkeep = Upkeep(env, traffic, models, caching, resends, by_model, self._brief.lots)
         identities = Identities(traffic, by_model, versions)
         client = Client(env, traffic, models, identities, upkeep, ledger.record)
         client.start(self.venue.back_end(env, identities, client.done))

@@ -11,7 +11,7 @@ from sim.errors import InputError, unknown
 from sim.workload.changes import Change
 from sim.workload.layout import Layout
 from sim.workload.logged import Logged
-from sim.workload.tree import Floats, Ints, PrefixTree
+from sim.workload.tree import Coverage, Floats, Ints, PrefixTree
 
 NONE = -1
 MAX_REQUESTS = 20_000_000
@@ -119,6 +119,14 @@ class Traffic:
             return (self.input_tokens - 1) // self.hash_block_tokens * self.hash_block_tokens
         return layout.measure(layout.tokens, np.arange(len(self)), layout.blocks() - 1)
 
+    def shared_tokens(self) -> Ints:
+        """The longest prefix that each prompt has in common with any other, earlier or later."""
+        prompts = list(zip(self.strand.tolist(), self.input_tokens.tolist(), strict=True))
+        earlier, later = Coverage(self.tree), Coverage(self.tree)
+        with_earlier = [earlier.add(*prompt) for prompt in prompts]
+        with_later = [later.add(*prompt) for prompt in reversed(prompts)]
+        return np.asarray(np.maximum(with_earlier, with_later[::-1]))
+
     def affinity(self, tokens: Ints | None = None) -> Ints:
         """A small number for each request: its session, or else the first distinguishing prefix of its `tokens`."""
         sessions = self.session.codes
@@ -138,6 +146,7 @@ class Traffic:
 
         def first_beyond_header(prompt: tuple[int, int]) -> int:
             runs = list(self.tree.runs(*prompt))
-            return next((strand for strand, _, end in reversed(runs) if end > header_end.get(strand, 0)), runs[0][0])
+            header = len(self.tree.parent) + runs[0][0]  # Apart from the prompts that go on along its strand.
+            return next((strand for strand, _, end in reversed(runs) if end > header_end.get(strand, 0)), header)
 
         return np.array([first_beyond_header(prompt) for prompt in prompts])

@@ -213,3 +213,10 @@ def test_metrics_as_a_whole_and_by_group(replay):
         *(("version", None, 4, 0.5), ("version", "v2", 1, 0), ("tenant", "a", 4, 0.5), ("tenant", "b", 1, 0)),
         *(("class", None, 4, 0.5), ("class", "search", 1, 0)),
     ]
+
+
+@pytest.mark.parametrize(("model", "read"), [("deepseek-v4-pro", 1920), ("gpt-5.4", 1920), ("claude-sonnet-5", 1280)])
+def test_the_ideal_cache_holds_answers_where_the_provider_does(replay, model, read):
+    first = request(0, block("question", 1280), output_tokens=640, output_id="answer")
+    second = ask(60, block("question", 1280), block("answer", 640, "assistant"))
+    assert reads(replay([first, second], f"model={model}", "caching.mode=ideal")) == [0, read]

@@ -40,14 +40,14 @@ class NoCache:
 class IdealCache(NoCache):
     """Reads all that was ever sent. What it writes depends on the future, so the bill works that out afterwards."""
 
-    def __init__(self, sent: Coverage) -> None:
-        self._sent = sent
+    def __init__(self, sent: Coverage, caches_output: bool) -> None:
+        self._sent, self._caches_output = sent, caches_output
 
     def longest(self, call: Call) -> int:
         return self._sent.covered(call.strand, call.input_tokens)
 
     def use(self, call: Call, hit: int) -> None:
-        self._sent.add(call.strand, call.input_tokens)
+        self._sent.add(call.strand, call.input_tokens + call.output_tokens * self._caches_output)
         call.eligible_tokens = call.input_tokens
 
     def warm(self, call: Call, tokens: int) -> None:

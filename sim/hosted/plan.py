@@ -55,8 +55,10 @@ class CachePlan:
 
     def caches(self, tree: PrefixTree) -> Callable[[], PromptCache]:
         """Makes the cache of an account."""
-        if self.mechanism in ("none", "ideal"):
-            return NoCache if self.mechanism == "none" else partial(IdealCache, Coverage(tree))
+        if self.mechanism == "none":
+            return NoCache
+        if self.mechanism == "ideal":
+            return partial(IdealCache, Coverage(tree), self.rules.caches_output)
         lives = [Lives(lifetime, self.rules, self._lots, self._life_bounds_s) for lifetime in self.offer.lifetimes]
         if self._breakpoints is None:
             return partial(IntervalCache if self.mechanism == "intervals" else UnitCache, tree, self.rules, lives[0])

@@ -133,3 +133,9 @@ def test_a_one_off_request_does_not_stop_a_conversation_s_pings(replay):
     opening = block("opening", 9000, ttl="5m")
     records = [request(0, SYSTEM, opening), ask(10), ask(20), request(1000, SYSTEM, opening, block("more", 9))]
     assert replay(records, "caching.ping_every=4m").requests["read_tokens"][3] == 59_000
+
+
+def test_a_throttled_request_starts_once_its_prefix_is_readable(replay):
+    got = replay([ask(0), ask(0.1)], "limits.input_tokens_per_minute=60000").requests
+    assert got["start_s"].to_list() == pytest.approx([0, 0.6 + 50_050 * 50e-6])
+    assert got["read_tokens"].to_list() == [0, 50_000]

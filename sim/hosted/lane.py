@@ -59,7 +59,10 @@ class Lane:
             elif (last_s := call.arrival_s + self._patience_s) <= now_s:
                 self._give_up(waiting.popleft())
             else:
-                if (retry_s := min(ready_s, last_s)) < inf:
+                retry_s = min(ready_s, last_s)
+                if not service.rules.reads_count and (readable_s := service.racing_until_s(call)) > now_s:
+                    retry_s = min(retry_s, readable_s)  # It then needs less of the limit.
+                if retry_s < inf:
                     self._alarm = Alarm(self._env, retry_s, SEND, lambda alarm: self._start_some(alarm.time_s))
                 return
 

@@ -185,3 +185,12 @@ def test_a_generated_workload_s_fleet_is_paid_for_while_sessions_start():
         overrides=["model=llama-3.1-8b", "workload=one_off", "workload.rate=30", "workload.duration=1m"]
     )
     assert overloaded.summary["gpu_hours"] == overloaded.requests["finish_s"].max() / 3600 > 3 / 60
+
+
+def test_a_breakpoint_goes_on_the_question():
+    behind = "+workload.parts.context={tokens:500,scope:request}", "workload.prompt=[system,history,question,context]"
+    session = generated(*FIXED, *behind, "caching.breakpoints=system+question").filter(session="chat-5")
+    assert session["read_tokens"].to_list() == [3000, 3100, 3500, 3900]
+    assert session["uncached_tokens"].to_list() == [500] * 4
+    on_question, on_tail = (generated("workload=agent", f"caching.breakpoints={each}") for each in ("question", "tail"))
+    assert on_question.equals(on_tail)

@@ -4,7 +4,7 @@ import numpy as np
 
 from sim.workload.draws import Streams, zipf_picks
 from sim.workload.history import History
-from sim.workload.layout import KINDS, Layout
+from sim.workload.layout import KINDS, TOOL_RESULT, USER, Layout
 from sim.workload.settings import HISTORY, QUESTION, Part, WorkloadSettings
 from sim.workload.tree import NO_STRAND, Ints, PrefixTree
 
@@ -28,7 +28,9 @@ class Prompts:
         self._slices: list[tuple[Ints, Ints]] = []
 
         block_tokens, block_kinds, first_block = history.blocks()
-        self._add_blocks(block_tokens, block_kinds, -1)
+        # Earlier questions are labelled too, but the last such block of a prompt is always its own question's.
+        asks = np.isin(block_kinds, (USER, TOOL_RESULT))
+        self._add_blocks(block_tokens, block_kinds, np.where(asks, settings.prompt.index(QUESTION), -1))
         tokens_before = np.concatenate([[0], np.cumsum(block_tokens)])[first_block]
         holders = {"everyone": 0 * requests, "tenant": tenants, "session": turns.session, "request": requests}
         said = 2 * requests
@@ -67,7 +69,7 @@ class Prompts:
         for content in picks.T:
             self._lengthen(content[holders], tokens[content[holders]], position)
 
-    def _add_blocks(self, tokens: Ints, kinds: Ints, position: int) -> int:
+    def _add_blocks(self, tokens: Ints, kinds: Ints, position: int | Ints) -> int:
         """Put blocks into the pool, and return where they begin."""
         first = sum(len(blocks[0]) for blocks in self._pool)
         self._pool.append((tokens, kinds.astype(np.int8), np.full(len(tokens), position, np.int32)))

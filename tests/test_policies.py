@@ -139,3 +139,11 @@ def test_a_throttled_request_starts_once_its_prefix_is_readable(replay):
     got = replay([ask(0), ask(0.1)], "limits.input_tokens_per_minute=60000").requests
     assert got["start_s"].to_list() == pytest.approx([0, 0.6 + 50_050 * 50e-6])
     assert got["read_tokens"].to_list() == [0, 50_000]
+
+
+def test_pings_run_from_a_throttled_request_s_start(replay):
+    records = [ask(0, session="a"), ask(30, session="a")]
+    limits = "limits.requests_per_minute=0.1", "limits.burst=10m"
+    got = replay(records, *limits, "caching.ping_every=4m", "caching.max_pings=2").requests
+    assert got["start_s"][1] == 600
+    assert got.filter(purpose="ping")["arrival_s"].to_list() == [840, 1080]

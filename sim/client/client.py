@@ -35,7 +35,7 @@ class Client:
     def start(self, back_end: BackEnd) -> None:
         self._back_end = back_end
         if self._upkeep is not None:
-            self._upkeep.start(self._identities.assign, back_end.submit)
+            self._upkeep.start(self._identities, back_end.submit)
         first = next(self._timed)
         Alarm(self._env, self._delay_s[first], SEND, self._send_timed, first)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from sim.client.call import Call
+from sim.client.call import Call, Done
 from sim.client.versions import Versions
 from sim.workload.traffic import Traffic
 from sim.workload.tree import NO_STRAND, Coverage, Ints
@@ -23,6 +23,8 @@ class Identities:
         self._copies: dict[tuple[int, Hashable], int] = {}
         self._originals: dict[int, tuple[int, Hashable]] = {}
         self._sent = Coverage(self.tree)
+        self.on_sent: Done | None = None
+        """Is told of each call as a back end accepts it."""
 
     def assign(self, call: Call) -> None:
         strand = self._content[call.request]
@@ -44,6 +46,8 @@ class Identities:
             strand, versions = self._originals[strand]
             call.edited_tokens = self._sent.add(strand, tokens)
             self._versions.name_edit(call, strand, versions)
+        if self.on_sent is not None:
+            self.on_sent(call)
 
     def _copy(self, strand: int, variant: Callable[[int], Hashable]) -> int:
         """The copy of a path, where `variant` tells which copy of each strand is meant."""

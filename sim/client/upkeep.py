@@ -7,6 +7,7 @@ import numpy as np
 import simpy
 
 from sim.client.call import PING, PREWARM, Call
+from sim.client.identity import Identities
 from sim.client.settings import CachingSettings
 from sim.clock import PING_DUE, SEND, Alarm
 from sim.errors import NotApplicableError
@@ -49,8 +50,9 @@ class Upkeep:
         self._latest: dict[int, Alarm] = {}
         self._sent = 0
 
-    def start(self, assign: Callable[[Call], None], submit: Callable[[Call], None]) -> None:
-        self._assign, self._submit = assign, submit
+    def start(self, identities: Identities, submit: Callable[[Call], None]) -> None:
+        self._assign, self._submit = identities.assign, submit
+        identities.on_sent = self._note_start
         if self._caching.prewarm_s is None:
             return
         traffic = self._traffic
@@ -61,11 +63,19 @@ class Upkeep:
             Alarm(self._env, float(traffic.delay_s[request] - self._caching.prewarm_s), SEND, self._prewarm, request)
 
     def note_request(self, call: Call) -> None:
-        """A session's pings start over with each of its requests."""
-        if self._caching.ping_every_s is not None and (self._pinged is None or self._pinged[call.request]):
-            if (due := self._latest.get(self._sessions[call.request])) is not None:
-                due.cancel()
-            self._schedule(call, call.arrival_s, 0)
+        """A session's pings stop when it has a request to send."""
+        if self._is_pinged(call) and (due := self._latest.get(self._sessions[call.request])) is not None:
+            due.cancel()
+
+    def _note_start(self, call: Call) -> None:
+        """They start over when that request starts, which is later if it is held."""
+        if self._is_pinged(call):
+            self.note_request(call)
+            self._schedule(call, call.start_s, 0)
+
+    def _is_pinged(self, call: Call) -> bool:
+        chosen = self._pinged is None or bool(self._pinged[call.request])
+        return self._caching.ping_every_s is not None and chosen and not call.ping
 
     def _schedule(self, call: Call, now_s: float, pings: int) -> None:
         if pings < self._caching.max_pings:

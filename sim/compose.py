@@ -33,6 +33,8 @@ OPEN_SECTIONS = "provider", "trace.columns", "workload.parts", "workload.changes
 """Their keys are the user's own, or are checked later."""
 CONFIG_SUFFIXES = ".yaml", ".yml"
 TEXT_KEYS = "out", "config_dir"
+TENANCY = "tenants", "tenant_zipf", "workspaces"
+"""A member of a mix takes these from the outer workload, unless it or its preset sets them."""
 MAX_POINTS = 100_000
 MAX_NESTING = 4
 
@@ -195,6 +197,9 @@ class Composer:
             own = {"name": holder[key]} if isinstance(holder[key], str) else holder[key]
             if isinstance(own, dict):
                 holder[key] = copy.deepcopy(self._base({"workload": str(own.get("name", key))}, config_dir)["workload"])
+                if holder is mix:
+                    unset = (name for name in TENANCY if holder[key][name] == default_of(f"workload.{name}"))
+                    own = {name: workload[name] for name in unset} | own
                 _merge(holder, key, own | {"duration": workload["duration"]})
                 self._fill_in_members(holder[key], config_dir, depth + 1)
 

@@ -194,3 +194,21 @@ def test_a_breakpoint_goes_on_the_question():
     assert session["uncached_tokens"].to_list() == [500] * 4
     on_question, on_tail = (generated("workload=agent", f"caching.breakpoints={each}") for each in ("question", "tail"))
     assert on_question.equals(on_tail)
+
+
+def test_members_of_a_mix_take_the_outer_tenants_unless_they_set_their_own():
+    members = "workload.mix.rag={}", "workload.mix.one_off={tenants:2,tenant_zipf:0}"
+    requests = generated("workload.tenants=3", "workload.tenant_zipf=1", *members)
+    for name, expected in ("rag", [6 / 11, 3 / 11, 2 / 11]), ("one_off", [0.5, 0.5]):
+        shares = requests.filter(pl.col("class") == name)["tenant"].value_counts(normalize=True).sort("tenant")
+        assert shares["proportion"].to_list() == pytest.approx(expected, abs=0.04)
+
+
+def test_members_of_a_mix_run_for_all_of_a_ramp():
+    ramp = "workload.arrivals=ramp", "workload.stages=[{rate:0.01,duration:1h},{rate:0.02,duration:2h}]"
+    assert (generated(*ramp, "workload.mix.cron={}")["class"] == "cron").sum() == 18
+
+
+def test_only_a_class_with_a_roll_out_has_versions():
+    requests = generated("workload.changes.release={part:system,rollout:[{at:30m,share:1}]}", "workload.mix.cron={}")
+    assert set(requests.select("class", "version").rows()) == {("chat", "old"), ("chat", "new"), ("cron", None)}

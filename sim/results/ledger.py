@@ -65,7 +65,10 @@ def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict
     if traffic.logged is not None:
         counters = {"read": traffic.logged.read_tokens, "write": traffic.logged.write_tokens}
         logged = {f"logged_{name}_tokens": of_requests(tokens[request]) for name, tokens in counters.items()}
-    rolls_out = any(change.settings.rollout for changes in traffic.changes for change in changes)
+    version = names(traffic.version)
+    if any(rolls_out := [any(change.settings.rollout for change in changes) for changes in traffic.changes]):
+        versioned = np.array(rolls_out)[traffic.traffic_class.codes[request]]
+        version = _names(np.where(versioned, column("version"), NONE), ["old", "new"])
     return pl.DataFrame(
         {
             "request": of_requests(request),
@@ -73,7 +76,7 @@ def request_table(calls: Calls, traffic: Traffic, models: list[str], costs: dict
             "session": names(traffic.session),
             "tenant": names(traffic.tenant),
             "class": names(traffic.traffic_class),
-            "version": _names(column("version"), ["old", "new"]) if rolls_out else names(traffic.version),
+            "version": version,
             "model": _names(column("model"), models),
             **columns("arrival_s", "start_s", "first_token_s", "finish_s"),
             "input_tokens": total,

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from sim.catalogue import Catalogue
 from sim.errors import InputError, NotApplicableError, unknown
-from sim.schema import MAX_TOKENS
+from sim.schema import MAX_TOKENS, Duration
 from sim.workload.arrivals import session_starts
 from sim.workload.changes import Change, ChangeSettings
 from sim.workload.draws import Streams, zipf_picks
@@ -22,9 +23,11 @@ from sim.workload.turns import check_size, draw_turns
 
 def generate(settings: WorkloadSettings, streams: Streams, catalogue: Catalogue) -> Traffic:
     classes = [_timed_class(settings.name, settings, streams, catalogue)]
+    duration_s = Duration(sum(stage.duration for stage in settings.stages) if settings.stages else settings.duration_s)
     for label, member in settings.mix.items():
         if member is not None:
-            classes.append(_timed_class(label, member, streams.branch("mix").branch(label), catalogue))
+            alongside = msgspec.structs.replace(member, duration_s=duration_s)
+            classes.append(_timed_class(label, alongside, streams.branch("mix").branch(label), catalogue))
     if not (found := [traffic for traffic in classes if traffic is not None]):
         raise NotApplicableError("No session starts in that time. Raise workload.rate or workload.duration.")
     traffic = join(found)

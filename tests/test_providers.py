@@ -220,3 +220,36 @@ def test_the_ideal_cache_holds_answers_where_the_provider_does(replay, model, re
     first = request(0, block("question", 1280), output_tokens=640, output_id="answer")
     second = ask(60, block("question", 1280), block("answer", 640, "assistant"))
     assert reads(replay([first, second], f"model={model}", "caching.mode=ideal")) == [0, read]
+
+
+@pytest.mark.parametrize(
+    ("fallback", "ttl", "uses", "last_read"),
+    [
+        ("gpt-5.6-terra", "5m", "30m", 0),
+        ("gpt-5.5", "5m", "24h", 49_152),
+        ("gemini-3.8-flash", "1h", "its best effort", 50_000),
+    ],
+)
+def test_a_fall_back_of_another_provider_takes_its_nearest_lifetime(replay, fallback, ttl, uses, last_read):
+    records = [ask(time_s, SYSTEM | {"ttl": "5m"}) for time_s in (0, 1700, 3600)]
+    gateway = f"gateway.fallback_model={fallback}", "gateway.error_share=1"
+    result = replay(records, *gateway, f"caching.ttl={ttl}", "caching.header_ttl=1h", "provider.survival=[[2h,1]]")
+    assert reads(result)[1] > 49_000
+    assert reads(result)[2] == last_read
+    assert f"The fall-back {fallback} does not sell caching.ttl={ttl}, and uses {uses}." in result.assumptions
+
+
+def test_long_classes_reach_the_implicit_breakpoint(replay):
+    records = [request(0, block(name, 2000), **{"class": name}) for name in ("main", "side")]
+    got = replay(records, "model=gpt-5.6-terra", "caching.long_classes=[main]").requests
+    assert got.select("write_tokens", "long_write_tokens").rows() == [(2000, 2000), (2000, 0)]
+
+
+def test_an_unsold_lifetime_combines_with_a_longer_sold_one(replay):
+    records = [request(time_s, SYSTEM, block("a", 10_000)) for time_s in (0, 800, 2000)]
+    settings = "caching.breakpoints=system+tail", "prices.write_multiplier=1.5", "caching.header_ttl=1h"
+    result = replay(records, *settings, "caching.ttl=15m")
+    assert reads(result) == [0, 60_000, 50_000]
+    assert result.requests["input_cost_usd"][0] == pytest.approx(0.05 * 4 + 0.01 * 3)
+    with pytest.raises(sim.InputError, match="takes the place of its 1h lifetime"):
+        replay(records, *settings, "caching.ttl=2h")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.client.settings import CachingSettings
 from sim.errors import NotApplicableError
 from sim.hosted.offer import Offer
 from sim.schema import spell
@@ -45,7 +46,7 @@ class Breakpoints:
 
 
 def find_breakpoints(
-    markers: Markers, traffic: Traffic, offer: Offer, default_ttl_s: float, foreign: "Foreign", notes: list[str]
+    markers: Markers, traffic: Traffic, offer: Offer, caching: CachingSettings, foreign: "Foreign", notes: list[str]
 ) -> Breakpoints:
     rules, layout = offer.rules, traffic.layout
     request, blocks, ttl_s = markers.request, markers.blocks, markers.ttl_s
@@ -61,8 +62,8 @@ def find_breakpoints(
         if layout is not None and not layout.coarse:
             floor_blocks = _look_back(markers, layout, offer)
     elif rules.mechanism == "boundaries":
-        default = [float(each.ttl) for each in offer.lifetimes].index(default_ttl_s)
-        request, blocks, floor_blocks, lifetime, can_stop = _boundaries(markers, lifetime, default, traffic, offer)
+        implicit = _implicit_lifetimes(traffic, offer, caching)
+        request, blocks, floor_blocks, lifetime, can_stop = _boundaries(markers, lifetime, implicit, traffic, offer)
 
     first = np.searchsorted(request, np.arange(len(traffic) + 1))
     if layout is None:
@@ -87,7 +88,10 @@ class Foreign:
 def _sold_lifetimes(markers: Markers, traffic: Traffic, offer: Offer, foreign: Foreign, notes: list[str]) -> Ints:
     sold_s = np.array([lifetime.ttl for lifetime in offer.lifetimes])
     nearest: Ints = np.abs(markers.ttl_s[:, None] - sold_s).argmin(axis=1)
-    if (unsold := sold_s[nearest] != markers.ttl_s).any():
+    unsold = sold_s[nearest] != markers.ttl_s
+    if unsold.any() and offer.stands_in:
+        notes.append(f"Lifetimes that {offer.name} does not sell are replaced by the nearest that it does.")
+    elif unsold.any():
         logged = traffic.markers is not None and np.isin(markers.ttl_s, traffic.markers.ttl_s)
         moved = logged & (foreign.requests[markers.request] | np.isin(markers.ttl_s, list(foreign.lifetimes_s())))
         if (wrong := unsold & ~moved).any():
@@ -96,6 +100,12 @@ def _sold_lifetimes(markers: Markers, traffic: Traffic, offer: Offer, foreign: F
             raise NotApplicableError(f"{origin}: {offer.not_sold(markers.ttl_s[index])}")
         notes.append(f"Logged lifetimes that {offer.name} does not sell are replaced by the nearest that it does.")
     return nearest
+
+
+def _implicit_lifetimes(traffic: Traffic, offer: Offer, caching: CachingSettings) -> Ints:
+    default = offer.lifetimes.index(offer.nearest(caching.ttl_s or 0))
+    long = traffic.traffic_class.among(caching.long_classes, "caching.long_classes")
+    return np.where(long, len(offer.lifetimes) - 1, default)
 
 
 def _refusal(traffic: Traffic, offer: Offer, request: np.integer, problem: str) -> NotApplicableError:
@@ -125,7 +135,7 @@ def _look_back(markers: Markers, layout: Layout, offer: Offer) -> Ints:
 
 
 def _boundaries(
-    markers: Markers, lifetime: Ints, default: int, traffic: Traffic, offer: Offer
+    markers: Markers, lifetime: Ints, implicit: Ints, traffic: Traffic, offer: Offer
 ) -> tuple[Ints, Ints, Ints, Ints, Callable[[int, int], bool] | None]:
     """The latest markers write and some more are looked at. The implicit one looks back over ends of messages."""
     rules, layout = offer.rules, traffic.layout
@@ -152,7 +162,7 @@ def _boundaries(
             floor = layout.locate(eligible, everyone, layout.measure(eligible, everyone, last) - rules.lookback)
             rows.append((everyone, opening, opening, np.full_like(everyone, LOOK_ONLY)))
             can_stop = layout.ends_block(eligible)
-        rows.append((everyone, last, floor, np.full_like(everyone, default)))
+        rows.append((everyone, last, floor, implicit))
 
     # Of the rows on one block, keep the longest lifetime and the furthest look-back.
     request, blocks, floor, lifetime = (np.concatenate(column, dtype=np.int32) for column in zip(*rows, strict=True))

@@ -24,10 +24,18 @@ class Offer:
     lifetimes: tuple[Lifetime, ...]
     """Those that requests can use."""
     assumed: dict[str, str]
+    stands_in: bool
+    """Whether it is the fall-back for another provider, for which the lifetimes were chosen."""
 
     @classmethod
     def of(
-        cls, name: str, catalogue: Catalogue, own_rules: dict[str, Any], caching: CachingSettings, prices: PriceSettings
+        cls,
+        name: str,
+        catalogue: Catalogue,
+        own_rules: dict[str, Any],
+        caching: CachingSettings,
+        prices: PriceSettings,
+        stands_in: bool = False,
     ) -> "Offer":
         model = catalogue.values("model", name)
         files = [catalogue.values("provider", model["provider"]), model]
@@ -40,12 +48,20 @@ class Offer:
             values[key] = values[key] | value if isinstance(value, dict) and values.get(key) else value
         rules = validate(values, Rules, "provider")
         values = msgspec.to_builtins(rules, enc_hook=spell)
-        lifetimes = _lifetimes(name, rules, caching, prices)
+        lifetimes = _lifetimes(name, rules, caching, prices, stands_in)
         values["survival"] = msgspec.to_builtins(lifetimes[0].survival, enc_hook=spell)
         assumed = {key: as_typed(values.get(key)) for key in rules.assumed if key not in own}
-        return cls(name, model["provider"], rules, lifetimes, assumed)
+        return cls(name, model["provider"], rules, lifetimes, assumed, stands_in)
+
+    def nearest(self, ttl_s: float) -> Lifetime:
+        return _nearest(self.lifetimes, ttl_s)
 
     def not_sold(self, ttl_s: float) -> str:
+        if ttl_s in [lifetime.ttl for lifetime in self.rules.lifetimes]:
+            return (
+                f"caching.ttl={spell(self.lifetimes[0].ttl)}, which {self.name} does not sell, takes the place of its "
+                f"{spell(ttl_s)} lifetime, so the two cannot be combined. Drop one of them."
+            )
         return _not_sold(self.name, self.rules, ttl_s)
 
 
@@ -67,9 +83,17 @@ def _layered(name: str, files: list[dict[str, Any]], platform: str | None, expli
     return {key: value for layer in layers for key, value in layer.items() if key not in STRUCTURE}
 
 
-def _lifetimes(name: str, rules: Rules, caching: CachingSettings, prices: PriceSettings) -> tuple[Lifetime, ...]:
+def _nearest(lifetimes: tuple[Lifetime, ...], ttl_s: float) -> Lifetime:
+    return min(lifetimes, key=lambda lifetime: abs(lifetime.ttl - ttl_s))
+
+
+def _lifetimes(
+    name: str, rules: Rules, caching: CachingSettings, prices: PriceSettings, stands_in: bool
+) -> tuple[Lifetime, ...]:
     lifetimes, ttl_s = rules.lifetimes, caching.ttl_s
-    if rules.best_effort:
+    if stands_in and ttl_s is not None:
+        lifetimes = (_nearest(lifetimes, ttl_s),) if rules.best_effort else lifetimes
+    elif rules.best_effort:
         wanted = rules.retention if ttl_s is None else spell(ttl_s)
         lifetimes = tuple(lifetime for lifetime in lifetimes if wanted in (None, lifetime.retention))[:1]
         if not lifetimes:
@@ -81,7 +105,9 @@ def _lifetimes(name: str, rules: Rules, caching: CachingSettings, prices: PriceS
     elif rules.mechanism != "objects" and ttl_s is not None and ttl_s not in [each.ttl for each in lifetimes]:
         if prices.write_multiplier is None and prices.write is None:
             raise NotApplicableError(f"Setting caching.ttl: {_not_sold(name, rules, ttl_s)}")
-        lifetimes = (Lifetime(ttl_s, write_price="input_mtok", write_multiplier=prices.write_multiplier or 0),)
+        unsold = Lifetime(ttl_s, write_price="input_mtok", write_multiplier=prices.write_multiplier or 0)
+        wants_longer = caching.header_ttl_s is not None or bool(caching.long_classes)
+        lifetimes = (unsold, *(each for each in lifetimes[1:] if wants_longer and each.ttl > ttl_s))
     return tuple(msgspec.structs.replace(each, survival=rules.survival or each.survival) for each in lifetimes)
 
 

@@ -50,8 +50,7 @@ class CachePlan:
             markers = self.markers = place_markers(traffic, used, offer, caching, self.notes)
             own = [catalogue.provider_of(name) == offer.provider for name in traffic.model.names]
             foreign = Foreign(~np.array([*own, True])[traffic.model.codes], partial(_lifetimes_sold_s, catalogue))
-            default_ttl_s = offer.lifetimes[0].ttl if caching.ttl_s is None else caching.ttl_s
-            self._breakpoints = find_breakpoints(markers, traffic, offer, default_ttl_s, foreign, self.notes)
+            self._breakpoints = find_breakpoints(markers, traffic, offer, caching, foreign, self.notes)
 
     def caches(self, tree: PrefixTree) -> Callable[[], PromptCache]:
         """Makes the cache of an account."""

@@ -56,6 +56,11 @@ def model_notes(offer: Offer, plan: CachePlan, settings: Settings, dated: bool) 
         notes.append(f"Not published by {offer.provider.split('-')[0]}, so assumed: {', '.join(assumed)}.")
     if caches and offer.rules.best_effort and settings.caching.breakpoints is not None:
         notes.append(f"{offer.name} takes no breakpoints, so caching.breakpoints does nothing there.")
+    if caches and offer.stands_in and (ttl_s := settings.caching.ttl_s) is not None and plan.mechanism != "objects":
+        nearest = offer.nearest(ttl_s)
+        kept = nearest.retention or ("its best effort" if offer.rules.best_effort else spell(nearest.ttl))
+        if kept != spell(ttl_s):
+            notes.append(f"The fall-back {offer.name} does not sell caching.ttl={spell(ttl_s)}, and uses {kept}.")
     if settings.prices.batch and not offer.rules.batch_caches:
         notes.append(f"{offer.name} caches nothing in a batch here.")
     if (peak := offer.rules.peak) is not None:

@@ -41,9 +41,13 @@ class OnHosted:
         self.ignores: tuple[str, ...] = "fleet", "eviction", "timing", *["router"] * (settings.gateway.accounts == 1)
         self.notes = run_notes(settings, traffic, brief.start_or_default)
         self._plans, self._prices, self.terms = [], [], []
+        providers = {brief.catalogue.values("model", name)["provider"] for name in models.names}
         for code, name in enumerate(self.models):
             fitted = self._fitted_rules(name)
-            offer = Offer.of(name, brief.catalogue, fitted | settings.provider, settings.caching, settings.prices)
+            stands_in = brief.catalogue.values("model", name)["provider"] not in providers
+            offer = Offer.of(
+                name, brief.catalogue, fitted | settings.provider, settings.caching, settings.prices, stands_in
+            )
             bounds_s = traffic.logged.life_bounds_s if traffic.logged and fitted else None
             used = (models.codes == code) | (code == self._fallback)
             uncached = settings.prices.batch and not offer.rules.batch_caches

@@ -253,3 +253,11 @@ def test_an_unsold_lifetime_combines_with_a_longer_sold_one(replay):
     assert result.requests["input_cost_usd"][0] == pytest.approx(0.05 * 4 + 0.01 * 3)
     with pytest.raises(sim.InputError, match="takes the place of its 1h lifetime"):
         replay(records, *settings, "caching.ttl=2h")
+
+
+def test_a_prefix_follows_the_survival_curve_however_often_it_was_used(replay):
+    times_s = 0, 5, 10, 15, 15 + 1800
+    records = [ask(time_s, block(f"system-{n}", 5000, "system")) for time_s in times_s for n in range(1000)]
+    last = replay(records, "model=gemini-3.8-flash").requests.tail(1000)
+    assert (last["read_tokens"] == 5000).mean() == pytest.approx(30 / 55, abs=0.05)
+    assert (last["read_tokens"] + last["miss_expired_tokens"] == 5000).all()

@@ -34,11 +34,16 @@ class SpanStore:
         return path
 
     def longest(self, strand: int, end: int, now_s: float) -> int:
+        """Of the readable spans that cover a token, the newest decides whether it is still there."""
         for run, stop in self.path(strand, end):
-            longest = 0
+            longest = decided = 0
             for tokens, readable_s, expiry_s, _ in self._spans.get(run, ()):
-                if tokens > longest and readable_s <= now_s < expiry_s:
-                    longest = tokens
+                if tokens > decided and readable_s <= now_s:
+                    if now_s < expiry_s:
+                        longest = tokens
+                    if tokens >= stop:
+                        break
+                    decided = tokens
             if longest:
                 return longest if longest < stop else stop
         return 0

@@ -147,3 +147,17 @@ def test_pings_run_from_a_throttled_request_s_start(replay):
     got = replay(records, *limits, "caching.ping_every=4m", "caching.max_pings=2").requests
     assert got["start_s"][1] == 600
     assert got.filter(purpose="ping")["arrival_s"].to_list() == [840, 1080]
+
+
+@pytest.mark.parametrize(
+    ("settings", "prewarms", "note"),
+    [
+        ("workload.arrivals=constant", 360, None),
+        ("workload.arrivals=concurrency workload.concurrency=5", 5, "start on another's response"),
+        ("workload=cron", 1, "only the first with each prefix"),
+    ],
+)
+def test_a_run_says_when_sessions_go_without_a_prewarm(settings, prewarms, note):
+    result = sim.run(overrides=[*settings.split(), "caching.prewarm=10s"])
+    assert result.summary["pings"] == prewarms
+    assert [note in each for each in result.assumptions if "pre-warmed" in each] == ([True] if note else [])

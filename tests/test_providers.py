@@ -261,3 +261,12 @@ def test_a_prefix_follows_the_survival_curve_however_often_it_was_used(replay):
     last = replay(records, "model=gemini-3.8-flash").requests.tail(1000)
     assert (last["read_tokens"] == 5000).mean() == pytest.approx(30 / 55, abs=0.05)
     assert (last["read_tokens"] + last["miss_expired_tokens"] == 5000).all()
+
+
+@pytest.mark.parametrize(
+    "setting", ["prices.write=3", "prices.long_write=7", "caching.header_ttl=1h", "caching.long_classes=[chat]"]
+)
+def test_a_setting_that_a_best_effort_cache_has_no_use_for_is_refused(setting):
+    with pytest.raises(sim.InputError, match="has no effect here"):
+        sim.run(overrides=["model=gpt-5.5", "workload.duration=2m", setting])
+    assert len(sim.sweep(overrides=["model=gpt-5.5,claude-sonnet-5", "workload.duration=2m", setting]).table) == 2

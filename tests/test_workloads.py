@@ -212,3 +212,8 @@ def test_members_of_a_mix_run_for_all_of_a_ramp():
 def test_only_a_class_with_a_roll_out_has_versions():
     requests = generated("workload.changes.release={part:system,rollout:[{at:30m,share:1}]}", "workload.mix.cron={}")
     assert set(requests.select("class", "version").rows()) == {("chat", "old"), ("chat", "new"), ("cron", None)}
+
+
+def test_a_fixed_concurrency_refuses_parallel_turns():
+    with pytest.raises(sim.InputError, match="cannot have parallel_turns"):
+        generated("workload=fanout", "workload.arrivals=concurrency", "workload.concurrency=2")

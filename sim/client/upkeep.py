@@ -49,6 +49,7 @@ class Upkeep:
         self._pinged = traffic.traffic_class.among(classes, "caching.ping_classes").data if classes else None
         self._latest: dict[int, Alarm] = {}
         self._sent = 0
+        self.notes: list[str] = []
 
     def start(self, identities: Identities, submit: Callable[[Call], None]) -> None:
         self._assign, self._submit = identities.assign, submit
@@ -59,7 +60,12 @@ class Upkeep:
         timed = np.flatnonzero(traffic.after == NONE)
         timed = timed[np.argsort(traffic.delay_s[timed], kind="stable")]
         sessions = self._threads([resend.shared_tokens for resend in self._resends])
-        for request in timed[np.sort(np.unique(sessions[timed], return_index=True)[1])].tolist():
+        first = timed[np.sort(np.unique(sessions[timed], return_index=True)[1])]
+        if len(first) < len(np.unique(sessions)):
+            self.notes.append("Sessions that start on another's response, such as subagents, are not pre-warmed.")
+        if (traffic.session.codes[np.setdiff1d(timed, first)] == NONE).any():
+            self.notes.append("Of the requests without a session, only the first with each prefix is pre-warmed.")
+        for request in first.tolist():
             Alarm(self._env, float(traffic.delay_s[request] - self._caching.prewarm_s), SEND, self._prewarm, request)
 
     def note_request(self, call: Call) -> None:

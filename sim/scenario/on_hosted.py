@@ -66,8 +66,7 @@ class OnHosted:
                 )
             )
             self.notes += plan.notes + model_notes(offer, plan, settings, dated=brief.start is not None)
-        if all(plan.offer.lifetimes[0].write_price != "input_mtok" for plan in self._plans):
-            self.ignores += ("prices.write_multiplier",)
+        self.ignores += _idle_settings(self.offers)
         contexts = [prices.listing.context_window if prices.listing else None for prices in self._prices]
         note_long_prompts(traffic, models, contexts[: len(models.names)], self.notes)
 
@@ -137,3 +136,16 @@ class OnHosted:
         traffic = self._brief.traffic
         cached, shared = plan.kept_of(traffic.input_tokens), plan.kept_of(traffic.before_last_block())
         return Resend(cached, shared, 0 if plan.rules.zero_output else 1, plan.kept_of)
+
+
+def _idle_settings(offers: list[Offer]) -> tuple[str, ...]:
+    """Those that none of the models has a use for."""
+    marked = any(not offer.rules.best_effort for offer in offers)
+    used = {
+        "prices.write_multiplier": any(offer.lifetimes[0].write_price == "input_mtok" for offer in offers),
+        "prices.write": any(offer.lifetimes[0].write_price for offer in offers),
+        "prices.long_write": any(each.write_price for offer in offers for each in offer.lifetimes[1:]),
+        "caching.header_ttl": marked,
+        "caching.long_classes": marked,
+    }
+    return tuple(key for key, is_used in used.items() if not is_used)

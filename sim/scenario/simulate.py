@@ -102,6 +102,7 @@ class Scenario:
         identities = Identities(traffic, by_model, versions)
         client = Client(env, traffic, models, identities, upkeep, ledger.record)
         client.start(self.venue.back_end(env, identities, client.done))
+        self._notes += upkeep.notes if upkeep else []
         with _no_cycle_collection():
             started_s = time.thread_time()
             env.run()

@@ -112,6 +112,9 @@ class WorkloadSettings(Section, frozen=True, kw_only=True):
             "arrivals=concurrency and a number for concurrency go together": (
                 (self.arrivals == "concurrency") != (self.concurrency is not None)
             ),
+            "arrivals=concurrency starts a session when the one before has ended, so it cannot have parallel_turns": (
+                self.arrivals == "concurrency" and self.parallel_turns
+            ),
             "subagent_chance needs a tool_loop and a subagent": (
                 self.subagent_chance > 0 and (self.subagent is None or self.tool_loop is None)
             ),

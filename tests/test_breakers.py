@@ -5,6 +5,7 @@ import pytest
 from helpers import assert_ledger_adds_up, misses
 
 import sim
+from sim.catalogue import SHIPPED
 
 TOOLS, SYSTEM, TURN = 2000, 3000, 400
 APP = [
@@ -99,7 +100,7 @@ def test_a_roll_out_with_a_canary_and_a_roll_back():
 
 @pytest.mark.parametrize("back_end", ["model=claude-sonnet-5", "model=llama-3.1-8b"])
 def test_every_breaker_costs_something_or_nothing_as_its_level_says(back_end):
-    breakers = [path.stem for path in (sim.catalogue.SHIPPED / "breaker").glob("*.yaml")]
+    breakers = [path.stem for path in (SHIPPED / "breaker").glob("*.yaml")]
     overrides = [
         *APP,
         "workload.rate=0.2",

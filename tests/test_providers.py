@@ -6,6 +6,7 @@ import pytest
 from helpers import block, misses, request, write_trace
 
 import sim
+from sim.catalogue import SHIPPED
 
 SYSTEM = block("system", 50_000, "system")
 TWELVE = (
@@ -32,7 +33,7 @@ def test_one_sweep_prices_twelve_models_under_their_own_rules(tmp_path):
 
 
 def test_every_shipped_model_runs_and_costs_something():
-    models = [path.stem for path in (sim.catalogue.SHIPPED / "model").glob("*.yaml")]
+    models = [path.stem for path in (SHIPPED / "model").glob("*.yaml")]
     table = sim.sweep(overrides=[f"model={','.join(models)}", "fleet.tp=4", "workload.duration=2m"]).table
     assert table["not_applicable"].is_null().all()
     assert (table["cost_usd"] > 0).all()

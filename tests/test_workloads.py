@@ -3,6 +3,7 @@ import pytest
 from helpers import assert_ledger_adds_up
 
 import sim
+from sim.catalogue import SHIPPED
 
 SHAPE = "request", "session", "input_tokens", "output_tokens"
 FIXED = ["workload.turns=4", "workload.question=100", "workload.answer=300", "workload.think=30s"]
@@ -96,9 +97,12 @@ def test_a_long_history_is_compacted(method, inputs, outputs):
 
 @pytest.mark.parametrize("model", ["claude-sonnet-5", "gpt-5.6-terra", "grok-4.6", "deepseek-v4-pro", "llama-3.1-8b"])
 def test_every_preset_runs_everywhere_and_finds_its_reuse(model):
-    presets = [path.stem for path in (sim.catalogue.SHIPPED / "workload").glob("*.yaml")]
+    presets = [path.stem for path in (SHIPPED / "workload").glob("*.yaml")]
     cold = {name for name in presets if not generated(f"workload={name}", f"model={model}")["read_tokens"].sum()}
-    assert cold == ({"one_off", "cron"} if "claude" in model else {"one_off"})  # Ten minutes outlast its five.
+    # A fan-out's requests race for their only shared breakpoint, and a cron job's ten minutes outlast Claude's five.
+    assert cold == {"one_off", *{"claude-sonnet-5": ["fanout", "cron"], "gpt-5.6-terra": ["fanout"]}.get(model, [])}
+    staggered = generated("workload=fanout", f"model={model}", *["caching.stagger=true"] * ("fanout" in cold))
+    assert staggered["read_tokens"].sum() > 0
 
 
 def starts(*overrides):

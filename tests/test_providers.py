@@ -6,6 +6,7 @@ import pytest
 from helpers import block, misses, request, write_trace
 
 import sim
+from sim.catalogue import SHIPPED
 
 SYSTEM = block("system", 50_000, "system")
 TWELVE = (
@@ -32,7 +33,7 @@ def test_one_sweep_prices_twelve_models_under_their_own_rules(tmp_path):
 
 
 def test_every_shipped_model_runs_and_costs_something():
-    models = [path.stem for path in (sim.catalogue.SHIPPED / "model").glob("*.yaml")]
+    models = [path.stem for path in (SHIPPED / "model").glob("*.yaml")]
     table = sim.sweep(overrides=[f"model={','.join(models)}", "fleet.tp=4", "workload.duration=2m"]).table
     assert table["not_applicable"].is_null().all()
     assert (table["cost_usd"] > 0).all()
@@ -213,3 +214,60 @@ def test_metrics_as_a_whole_and_by_group(replay):
         *(("version", None, 4, 0.5), ("version", "v2", 1, 0), ("tenant", "a", 4, 0.5), ("tenant", "b", 1, 0)),
         *(("class", None, 4, 0.5), ("class", "search", 1, 0)),
     ]
+
+
+@pytest.mark.parametrize(("model", "read"), [("deepseek-v4-pro", 1920), ("gpt-5.4", 1920), ("claude-sonnet-5", 1280)])
+def test_the_ideal_cache_holds_answers_where_the_provider_does(replay, model, read):
+    first = request(0, block("question", 1280), output_tokens=640, output_id="answer")
+    second = ask(60, block("question", 1280), block("answer", 640, "assistant"))
+    assert reads(replay([first, second], f"model={model}", "caching.mode=ideal")) == [0, read]
+
+
+@pytest.mark.parametrize(
+    ("fallback", "ttl", "uses", "last_read"),
+    [
+        ("gpt-5.6-terra", "5m", "30m", 0),
+        ("gpt-5.5", "5m", "24h", 49_152),
+        ("gemini-3.8-flash", "1h", "its best effort", 50_000),
+    ],
+)
+def test_a_fall_back_of_another_provider_takes_its_nearest_lifetime(replay, fallback, ttl, uses, last_read):
+    records = [ask(time_s, SYSTEM | {"ttl": "5m"}) for time_s in (0, 1700, 3600)]
+    gateway = f"gateway.fallback_model={fallback}", "gateway.error_share=1"
+    result = replay(records, *gateway, f"caching.ttl={ttl}", "caching.header_ttl=1h", "provider.survival=[[2h,1]]")
+    assert reads(result)[1] > 49_000
+    assert reads(result)[2] == last_read
+    assert f"The fall-back {fallback} does not sell caching.ttl={ttl}, and uses {uses}." in result.assumptions
+
+
+def test_long_classes_reach_the_implicit_breakpoint(replay):
+    records = [request(0, block(name, 2000), **{"class": name}) for name in ("main", "side")]
+    got = replay(records, "model=gpt-5.6-terra", "caching.long_classes=[main]").requests
+    assert got.select("write_tokens", "long_write_tokens").rows() == [(2000, 2000), (2000, 0)]
+
+
+def test_an_unsold_lifetime_combines_with_a_longer_sold_one(replay):
+    records = [request(time_s, SYSTEM, block("a", 10_000)) for time_s in (0, 800, 2000)]
+    settings = "caching.breakpoints=system+tail", "prices.write_multiplier=1.5", "caching.header_ttl=1h"
+    result = replay(records, *settings, "caching.ttl=15m")
+    assert reads(result) == [0, 60_000, 50_000]
+    assert result.requests["input_cost_usd"][0] == pytest.approx(0.05 * 4 + 0.01 * 3)
+    with pytest.raises(sim.InputError, match="takes the place of its 1h lifetime"):
+        replay(records, *settings, "caching.ttl=2h")
+
+
+def test_a_prefix_follows_the_survival_curve_however_often_it_was_used(replay):
+    times_s = 0, 5, 10, 15, 15 + 1800
+    records = [ask(time_s, block(f"system-{n}", 5000, "system")) for time_s in times_s for n in range(1000)]
+    last = replay(records, "model=gemini-3.8-flash").requests.tail(1000)
+    assert (last["read_tokens"] == 5000).mean() == pytest.approx(30 / 55, abs=0.05)
+    assert (last["read_tokens"] + last["miss_expired_tokens"] == 5000).all()
+
+
+@pytest.mark.parametrize(
+    "setting", ["prices.write=3", "prices.long_write=7", "caching.header_ttl=1h", "caching.long_classes=[chat]"]
+)
+def test_a_setting_that_a_best_effort_cache_has_no_use_for_is_refused(setting):
+    with pytest.raises(sim.InputError, match="has no effect here"):
+        sim.run(overrides=["model=gpt-5.5", "workload.duration=2m", setting])
+    assert len(sim.sweep(overrides=["model=gpt-5.5,claude-sonnet-5", "workload.duration=2m", setting]).table) == 2

@@ -3,6 +3,7 @@ import pytest
 from helpers import assert_ledger_adds_up
 
 import sim
+from sim.catalogue import SHIPPED
 
 SHAPE = "request", "session", "input_tokens", "output_tokens"
 FIXED = ["workload.turns=4", "workload.question=100", "workload.answer=300", "workload.think=30s"]
@@ -96,9 +97,12 @@ def test_a_long_history_is_compacted(method, inputs, outputs):
 
 @pytest.mark.parametrize("model", ["claude-sonnet-5", "gpt-5.6-terra", "grok-4.6", "deepseek-v4-pro", "llama-3.1-8b"])
 def test_every_preset_runs_everywhere_and_finds_its_reuse(model):
-    presets = [path.stem for path in (sim.catalogue.SHIPPED / "workload").glob("*.yaml")]
+    presets = [path.stem for path in (SHIPPED / "workload").glob("*.yaml")]
     cold = {name for name in presets if not generated(f"workload={name}", f"model={model}")["read_tokens"].sum()}
-    assert cold == ({"one_off", "cron"} if "claude" in model else {"one_off"})  # Ten minutes outlast its five.
+    # A fan-out's requests race for their only shared breakpoint, and a cron job's ten minutes outlast Claude's five.
+    assert cold == {"one_off", *{"claude-sonnet-5": ["fanout", "cron"], "gpt-5.6-terra": ["fanout"]}.get(model, [])}
+    staggered = generated("workload=fanout", f"model={model}", *["caching.stagger=true"] * ("fanout" in cold))
+    assert staggered["read_tokens"].sum() > 0
 
 
 def starts(*overrides):
@@ -185,3 +189,35 @@ def test_a_generated_workload_s_fleet_is_paid_for_while_sessions_start():
         overrides=["model=llama-3.1-8b", "workload=one_off", "workload.rate=30", "workload.duration=1m"]
     )
     assert overloaded.summary["gpu_hours"] == overloaded.requests["finish_s"].max() / 3600 > 3 / 60
+
+
+def test_a_breakpoint_goes_on_the_question():
+    behind = "+workload.parts.context={tokens:500,scope:request}", "workload.prompt=[system,history,question,context]"
+    session = generated(*FIXED, *behind, "caching.breakpoints=system+question").filter(session="chat-5")
+    assert session["read_tokens"].to_list() == [3000, 3100, 3500, 3900]
+    assert session["uncached_tokens"].to_list() == [500] * 4
+    on_question, on_tail = (generated("workload=agent", f"caching.breakpoints={each}") for each in ("question", "tail"))
+    assert on_question.equals(on_tail)
+
+
+def test_members_of_a_mix_take_the_outer_tenants_unless_they_set_their_own():
+    members = "workload.mix.rag={}", "workload.mix.one_off={tenants:2,tenant_zipf:0}"
+    requests = generated("workload.tenants=3", "workload.tenant_zipf=1", *members)
+    for name, expected in ("rag", [6 / 11, 3 / 11, 2 / 11]), ("one_off", [0.5, 0.5]):
+        shares = requests.filter(pl.col("class") == name)["tenant"].value_counts(normalize=True).sort("tenant")
+        assert shares["proportion"].to_list() == pytest.approx(expected, abs=0.04)
+
+
+def test_members_of_a_mix_run_for_all_of_a_ramp():
+    ramp = "workload.arrivals=ramp", "workload.stages=[{rate:0.01,duration:1h},{rate:0.02,duration:2h}]"
+    assert (generated(*ramp, "workload.mix.cron={}")["class"] == "cron").sum() == 18
+
+
+def test_only_a_class_with_a_roll_out_has_versions():
+    requests = generated("workload.changes.release={part:system,rollout:[{at:30m,share:1}]}", "workload.mix.cron={}")
+    assert set(requests.select("class", "version").rows()) == {("chat", "old"), ("chat", "new"), ("cron", None)}
+
+
+def test_a_fixed_concurrency_refuses_parallel_turns():
+    with pytest.raises(sim.InputError, match="cannot have parallel_turns"):
+        generated("workload=fanout", "workload.arrivals=concurrency", "workload.concurrency=2")

@@ -7,6 +7,7 @@ import numpy as np
 import simpy
 
 from sim.client.call import PING, PREWARM, Call
+from sim.client.identity import Identities
 from sim.client.settings import CachingSettings
 from sim.clock import PING_DUE, SEND, Alarm
 from sim.errors import NotApplicableError
@@ -23,6 +24,8 @@ class Resend:
     shared_tokens: Ints
     """Leaves out the last block, which is not known in advance."""
     output_tokens: int
+    kept_of: Callable[[Ints], Ints] = np.asarray
+    """How much the cache would keep of that many leading tokens of each prompt."""
 
 
 class Upkeep:
@@ -33,34 +36,52 @@ class Upkeep:
         models: Ints,
         caching: CachingSettings,
         resends: list[Resend],
+        scopes: list[Ints],
         lots: Lots,
     ) -> None:
         self._env, self._traffic, self._models = env, traffic, models
         self._caching, self._resends, self._lots = caching, resends, lots
-        self._cached: list[memoryview] = [resend.cached_tokens.data for resend in resends]
-        self._sessions: memoryview = self._threads([resend.cached_tokens for resend in resends]).data
+        self._scopes = scopes
+        pinged_tokens = self._pinged_tokens()
+        self._cached: list[memoryview] = [tokens.data for tokens in pinged_tokens]
+        self._sessions: memoryview = self._threads(pinged_tokens).data
         classes = caching.ping_classes
         self._pinged = traffic.traffic_class.among(classes, "caching.ping_classes").data if classes else None
         self._latest: dict[int, Alarm] = {}
         self._sent = 0
+        self.notes: list[str] = []
 
-    def start(self, assign: Callable[[Call], None], submit: Callable[[Call], None]) -> None:
-        self._assign, self._submit = assign, submit
+    def start(self, identities: Identities, submit: Callable[[Call], None]) -> None:
+        self._assign, self._submit = identities.assign, submit
+        identities.on_sent = self._note_start
         if self._caching.prewarm_s is None:
             return
         traffic = self._traffic
         timed = np.flatnonzero(traffic.after == NONE)
         timed = timed[np.argsort(traffic.delay_s[timed], kind="stable")]
         sessions = self._threads([resend.shared_tokens for resend in self._resends])
-        for request in timed[np.sort(np.unique(sessions[timed], return_index=True)[1])].tolist():
+        first = timed[np.sort(np.unique(sessions[timed], return_index=True)[1])]
+        if len(first) < len(np.unique(sessions)):
+            self.notes.append("Sessions that start on another's response, such as subagents, are not pre-warmed.")
+        if (traffic.session.codes[np.setdiff1d(timed, first)] == NONE).any():
+            self.notes.append("Of the requests without a session, only the first with each prefix is pre-warmed.")
+        for request in first.tolist():
             Alarm(self._env, float(traffic.delay_s[request] - self._caching.prewarm_s), SEND, self._prewarm, request)
 
     def note_request(self, call: Call) -> None:
-        """A session's pings start over with each of its requests."""
-        if self._caching.ping_every_s is not None and (self._pinged is None or self._pinged[call.request]):
-            if (due := self._latest.get(self._sessions[call.request])) is not None:
-                due.cancel()
-            self._schedule(call, call.arrival_s, 0)
+        """A session's pings stop when it has a request to send."""
+        if self._is_pinged(call) and (due := self._latest.get(self._sessions[call.request])) is not None:
+            due.cancel()
+
+    def _note_start(self, call: Call) -> None:
+        """They start over when that request starts, which is later if it is held."""
+        if self._is_pinged(call):
+            self.note_request(call)
+            self._schedule(call, call.start_s, 0)
+
+    def _is_pinged(self, call: Call) -> bool:
+        chosen = self._pinged is None or bool(self._pinged[call.request])
+        return self._caching.ping_every_s is not None and chosen and not call.ping
 
     def _schedule(self, call: Call, now_s: float, pings: int) -> None:
         if pings < self._caching.max_pings:
@@ -90,7 +111,22 @@ class Upkeep:
         output = self._resends[model].output_tokens if output is None else output
         return Call(request, self._lots.spare(self._sent), model, 0, tokens, output, now_s, now_s, purpose)
 
+    def _pinged_tokens(self) -> list[Ints]:
+        """For each model. A request without a session leaves out its one-off end, unless nothing would remain."""
+        pinged = [resend.cached_tokens for resend in self._resends]
+        if (sessionless := self._traffic.session.codes == NONE).any():
+            shared = self._traffic.shared_tokens()
+            for model, resend in enumerate(self._resends):
+                kept = np.minimum(resend.kept_of(shared), pinged[model])
+                pinged[model] = np.where(sessionless & (kept > 0), kept, pinged[model])
+        return pinged
+
     def _threads(self, tokens_by_model: list[Ints]) -> Ints:
-        """Requests without a session belong together if their prefixes do."""
-        tokens = np.stack(tokens_by_model)[self._models, np.arange(len(self._models))]
-        return self._traffic.affinity(np.where(tokens > 0, tokens, self._traffic.input_tokens))
+        """Requests without a session belong together if their prefixes do, and they use the same cache."""
+        traffic, models = self._traffic, self._models
+        if not (sessionless := traffic.session.codes == NONE).any():
+            return traffic.session.codes
+        tokens, scopes = (np.stack(each)[models, np.arange(len(models))] for each in (tokens_by_model, self._scopes))
+        prefixes = traffic.affinity(np.where(tokens > 0, tokens, traffic.input_tokens))
+        caches = (scopes * len(self._resends) + models) * sessionless
+        return np.asarray(prefixes * (caches.max() + 1) + caches)

@@ -40,7 +40,7 @@ class CachePlan:
         self.mechanism = (
             "none" if uncached else caching.mode if caching.mode in ("none", "ideal") else offer.rules.mechanism
         )
-        self._traffic, self._lots, self._life_bounds_s = traffic, lots, life_bounds_s
+        self._lots, self._life_bounds_s = lots, life_bounds_s
         self.markers: Markers | None = None
         self._breakpoints: Breakpoints | None = None
         if self.mechanism in ("none", "ideal"):
@@ -50,13 +50,14 @@ class CachePlan:
             markers = self.markers = place_markers(traffic, used, offer, caching, self.notes)
             own = [catalogue.provider_of(name) == offer.provider for name in traffic.model.names]
             foreign = Foreign(~np.array([*own, True])[traffic.model.codes], partial(_lifetimes_sold_s, catalogue))
-            default_ttl_s = offer.lifetimes[0].ttl if caching.ttl_s is None else caching.ttl_s
-            self._breakpoints = find_breakpoints(markers, traffic, offer, default_ttl_s, foreign, self.notes)
+            self._breakpoints = find_breakpoints(markers, traffic, offer, caching, foreign, self.notes)
 
     def caches(self, tree: PrefixTree) -> Callable[[], PromptCache]:
         """Makes the cache of an account."""
-        if self.mechanism in ("none", "ideal"):
-            return NoCache if self.mechanism == "none" else partial(IdealCache, Coverage(tree))
+        if self.mechanism == "none":
+            return NoCache
+        if self.mechanism == "ideal":
+            return partial(IdealCache, Coverage(tree), self.rules.caches_output)
         lives = [Lives(lifetime, self.rules, self._lots, self._life_bounds_s) for lifetime in self.offer.lifetimes]
         if self._breakpoints is None:
             return partial(IntervalCache if self.mechanism == "intervals" else UnitCache, tree, self.rules, lives[0])
@@ -64,9 +65,8 @@ class CachePlan:
             return partial(ObjectCache, tree, self.rules, self._breakpoints)
         return partial(MarkedCache, tree, self.rules, lives, self._breakpoints)
 
-    def cached_tokens(self, whole: bool) -> Ints:
-        """How much of each prompt the cache would keep: of the `whole` of it, or of all but its last block."""
-        tokens = self._traffic.input_tokens if whole else self._traffic.before_last_block()
+    def kept_of(self, tokens: Ints) -> Ints:
+        """How much the cache would keep of that many leading tokens of each prompt."""
         if self._breakpoints is not None:
             return self._breakpoints.longest_written(tokens, self.rules.minimum_tokens)
         return tokens * (tokens >= self.rules.minimum_tokens) * (self.mechanism not in ("none", "ideal"))

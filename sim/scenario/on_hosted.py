@@ -41,9 +41,13 @@ class OnHosted:
         self.ignores: tuple[str, ...] = "fleet", "eviction", "timing", *["router"] * (settings.gateway.accounts == 1)
         self.notes = run_notes(settings, traffic, brief.start_or_default)
         self._plans, self._prices, self.terms = [], [], []
+        providers = {brief.catalogue.values("model", name)["provider"] for name in models.names}
         for code, name in enumerate(self.models):
             fitted = self._fitted_rules(name)
-            offer = Offer.of(name, brief.catalogue, fitted | settings.provider, settings.caching, settings.prices)
+            stands_in = brief.catalogue.values("model", name)["provider"] not in providers
+            offer = Offer.of(
+                name, brief.catalogue, fitted | settings.provider, settings.caching, settings.prices, stands_in
+            )
             bounds_s = traffic.logged.life_bounds_s if traffic.logged and fitted else None
             used = (models.codes == code) | (code == self._fallback)
             uncached = settings.prices.batch and not offer.rules.batch_caches
@@ -62,8 +66,7 @@ class OnHosted:
                 )
             )
             self.notes += plan.notes + model_notes(offer, plan, settings, dated=brief.start is not None)
-        if all(plan.offer.lifetimes[0].write_price != "input_mtok" for plan in self._plans):
-            self.ignores += ("prices.write_multiplier",)
+        self.ignores += _idle_settings(self.offers)
         contexts = [prices.listing.context_window if prices.listing else None for prices in self._prices]
         note_long_prompts(traffic, models, contexts[: len(models.names)], self.notes)
 
@@ -129,8 +132,20 @@ class OnHosted:
                 return rules
         return {}
 
-    @staticmethod
-    def _resend(plan: CachePlan) -> Resend:
-        return Resend(
-            plan.cached_tokens(whole=True), plan.cached_tokens(whole=False), 0 if plan.rules.zero_output else 1
-        )
+    def _resend(self, plan: CachePlan) -> Resend:
+        traffic = self._brief.traffic
+        cached, shared = plan.kept_of(traffic.input_tokens), plan.kept_of(traffic.before_last_block())
+        return Resend(cached, shared, 0 if plan.rules.zero_output else 1, plan.kept_of)
+
+
+def _idle_settings(offers: list[Offer]) -> tuple[str, ...]:
+    """Those that none of the models has a use for."""
+    marked = any(not offer.rules.best_effort for offer in offers)
+    used = {
+        "prices.write_multiplier": any(offer.lifetimes[0].write_price == "input_mtok" for offer in offers),
+        "prices.write": any(offer.lifetimes[0].write_price for offer in offers),
+        "prices.long_write": any(each.write_price for offer in offers for each in offer.lifetimes[1:]),
+        "caching.header_ttl": marked,
+        "caching.long_classes": marked,
+    }
+    return tuple(key for key, is_used in used.items() if not is_used)

@@ -188,8 +188,8 @@ def test_unpublished_rules_are_listed_until_they_are_set(replay):
 def test_counters_can_be_shown_in_each_provider_s_fields(replay):
     models = "claude-sonnet-5", "claude-sonnet-5", "deepseek-v4-pro"
     records = [ask(30 * turn, SYSTEM | {"ttl": "1h"}, model=model) for turn, model in enumerate(models)]
-    result = replay(records, "usage_fields=true")
-    assert result.requests["usage.input_tokens"].to_list() == [50, 50, None]
+    result = replay(records, "usage_fields=true", "caching.ping_every=2h")
+    assert result.requests["usage.input_tokens"][:3].to_list() == [50, 50, None]
     assert result.summary["usage.cache_creation.ephemeral_1h_input_tokens"] == 50_000
     assert result.summary["usage.prompt_cache_miss_tokens"] == 50_050
 

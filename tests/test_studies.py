@@ -1,6 +1,8 @@
+import json
+
 import polars as pl
 import pytest
-from helpers import block, request, write_trace
+from helpers import CASES, block, request, write_trace
 from scipy import stats
 
 import sim
@@ -107,3 +109,12 @@ def test_a_group_is_picked_by_its_name_too():
 def test_a_key_that_one_workload_lacks_leaves_it_alone():
     table = sim.sweep(overrides=["workload=chat,agent", "workload.compaction.at_tokens=9000"]).table
     assert (table["miss_changed_tokens"] > 0).to_list() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["hosted", "fleet"])
+def test_a_stored_config_still_gives_its_result(name):
+    stored = json.loads((CASES / f"format-1/{name}.json").read_text())
+    summary = sim.run(CASES / f"format-1/{name}.yaml").summary
+    assert stored.keys() <= summary.keys()
+    for figure in "requests", "read_tokens", "cost_usd", "ttft_p95_s":
+        assert summary[figure] == pytest.approx(stored[figure])

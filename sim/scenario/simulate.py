@@ -19,7 +19,7 @@ from sim.client.upkeep import Upkeep
 from sim.client.versions import Versions
 from sim.errors import InputError
 from sim.results.ledger import Ledger, request_table
-from sim.results.summary import Summary, break_down, summarise
+from sim.results.summary import IS_REQUEST, Summary, break_down, summarise
 from sim.scenario.exporter import exporter
 from sim.scenario.from_log import compare_with_log, retimed
 from sim.scenario.models import choose_models
@@ -66,7 +66,7 @@ class Scenario:
         requests, figures = self._requests()
         logged = self._brief.traffic.logged
         warmup_s = float(self._brief.settings.warmup_s)
-        usage = requests.select(pl.selectors.starts_with("usage.").sum()).to_dicts()
+        usage = requests.select(pl.selectors.starts_with("usage.").filter(IS_REQUEST).sum()).to_dicts()
         return Outcome(
             requests=requests,
             summary=summarise(requests, warmup_s) | (usage[0] if usage else {}) | figures,

@@ -29,6 +29,9 @@ NEEDS = {
     "trace": "a trace",
     "router": f"gateway.accounts above 1, or {FLEET}",
     "prices.write_multiplier": "a caching.ttl that a hosted model does not sell",
+    "prices.write": "a hosted model whose writes have a price of their own",
+    "prices.long_write": "a hosted model that sells a longer lifetime",
+    **dict.fromkeys(("caching.header_ttl", "caching.long_classes"), "a hosted model that takes breakpoints"),
     **dict.fromkeys(("fleet", "eviction", "timing"), FLEET),
 }
 

@@ -111,7 +111,8 @@ def _launch(paths: list[str], overrides: list[str], multirun: bool) -> None:
     import hydra
     from hydra.errors import HydraException
 
-    from sim.compose import GROUPS, PRIMARY, TEXT_KEYS, points
+    from sim.choices import GROUPS, PRIMARY, TEXT_KEYS
+    from sim.compose import points
     from sim.report import folder
 
     places = [word for word in overrides if word.partition("=")[0] in TEXT_KEYS]

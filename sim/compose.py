@@ -1,9 +1,8 @@
-"""From overrides and config files to plain values. Hydra parses the overrides and composes the groups."""
+"""From a user's choices to the plain values of each point. Hydra composes the groups."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise, product
 from math import prod
 from pathlib import Path
@@ -12,41 +11,23 @@ from typing import Any, cast
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sim.catalogue import SHIPPED, Catalogue, read_yaml
+from sim.choices import DEFAULT_OPTIONS, GROUPS, MAX_POINTS, PRIMARY, Choice, file_choices, override_choice
 from sim.errors import InputError, unknown
 
 Config = dict[str, Any]
 
-PRIMARY = "prefixsim"
-DEFAULT_OPTIONS = {
-    group: name for entry in read_yaml(SHIPPED / f"{PRIMARY}.yaml")["defaults"][1:] for group, name in entry.items()
-}
-GROUPS = tuple(DEFAULT_OPTIONS)
 OPEN_SECTIONS = "provider", "trace.columns", "workload.parts", "workload.changes", "workload.mix", "workload.subagent"
 """Their keys are the user's own, or are checked later."""
 CONFIG_SUFFIXES = ".yaml", ".yml"
-TEXT_KEYS = "out", "config_dir"
 TENANCY = "tenants", "tenant_zipf", "workspaces"
 """A member of a mix takes these from the outer workload, unless it or its preset sets them."""
-MAX_POINTS = 100_000
 MAX_NESTING = 4
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The values that one override gives to one key."""
-
-    key: str
-    values: list[Any]
-    swept: bool = False
-    may_add: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +47,7 @@ def points(paths: Sequence[str], overrides: Sequence[str]) -> list[Point]:
     choices.sort(key=lambda choice: choice.swept)
     if traces := [path for path in paths if not path.lower().endswith(CONFIG_SUFFIXES)]:
         choices.append(Choice("trace.paths", [traces]))
-    typed = [_choice(override) for override in overrides]
+    typed = [override_choice(override) for override in overrides]
     # A group that is picked again starts from its own defaults, not from what a file set for another option.
     picked = tuple(f"{choice.key}." for choice in typed if choice.key in GROUPS)
     replaced = {choice.key for choice in typed}
@@ -88,11 +69,6 @@ def default_of(key: str) -> Any:
     return value
 
 
-def quoted(text: str) -> str:
-    """Any text, as one value of an override."""
-    return QuotedString(text, Quote.single).with_quotes()
-
-
 def grid_config(points: list[Point]) -> Config:
     """A config file's values that give the same points again."""
     grid = {key: list({repr(p.swept[key]): p.swept[key] for p in points}.values()) for key in points[0].swept}
@@ -101,29 +77,6 @@ def grid_config(points: list[Point]) -> Config:
         # The options of a swept group each bring their own defaults, so only what was set for them is kept.
         config |= {key: value for key, value in point.given.items() if key.split(".")[0] in grid and key not in grid}
     return config | {"sweep": grid}
-
-
-def file_choices(path: str) -> Iterator[Choice]:
-    """A config file holds only what it changes. It picks a group by `router: sticky`, `name:` or a defaults list."""
-    values = read_yaml(Path(path))
-    defaults = values.pop("defaults", None) or []
-    for entry in defaults if isinstance(defaults, list) else [defaults]:
-        if isinstance(entry, dict):
-            yield from (Choice(str(key).split()[-1].strip("/"), [name]) for key, name in entry.items())
-        elif entry not in (PRIMARY, "_self_"):
-            raise InputError(f"{path}: its defaults list can only pick groups. Name other files as further PATHs.")
-    for key, value in values.items():
-        if key in GROUPS and isinstance(value, dict):
-            if "name" in value:
-                yield Choice(key, [value.pop("name")])
-            yield from (Choice(f"{key}.{inner}", [setting], may_add=True) for inner, setting in value.items())
-        elif key == "sweep" and isinstance(value, dict):
-            for swept, listed in value.items():
-                if not (isinstance(listed, list) and listed):
-                    raise InputError(f"{path}: sweep.{swept} must be a list of values.")
-                yield Choice(_key(swept), listed, swept=True)
-        elif key != "hydra":
-            yield Choice(_key(key), [value])
 
 
 class Composer:
@@ -219,11 +172,6 @@ def _check_order(choices: list[Choice]) -> None:
                 raise InputError(f"Setting {later.key} would replace the swept {choice.key}. Put it first.")
 
 
-def _key(key: object) -> str:
-    group = str(key).removesuffix(".name")
-    return group if group in GROUPS else str(key)
-
-
 def _absolute(path: object) -> str:
     return str(Path(str(path)).expanduser().absolute())
 
@@ -243,45 +191,6 @@ def _differences(config: Config, defaults: Config, prefix: str = "") -> Iterator
                 yield from _differences(value, defaults[key], f"{prefix}{key}.")
             else:
                 yield f"{prefix}{key}"
-
-
-def _choice(text: str) -> Choice:
-    key, equals, typed = text.partition("=")
-    if key in TEXT_KEYS and equals and typed != "null" and not typed.startswith(("'", '"')):
-        if not typed:
-            raise InputError(f"Setting {key} is empty. Name a folder.")
-        return Choice(key, [typed])  # A path may hold spaces, commas and accents, which the grammar would not take.
-    try:
-        override = _parser().parse_override(text)
-        if not override.is_sweep_override():
-            value = None if override.is_delete() else _plain(override.value())
-            return Choice(_key(override.key_or_group), [value], may_add=text.startswith("+"))
-        return Choice(_key(override.key_or_group), _swept_values(override), swept=True, may_add=text.startswith("+"))
-    except HydraException as error:
-        problem = str(error).splitlines()[0]
-        raise InputError(f"Cannot read '{text}': {problem}. Write key=value, or key=a,b to sweep.") from None
-
-
-@cache
-def _parser() -> OverridesParser:
-    return OverridesParser.create()
-
-
-def _swept_values(override: Override) -> list[Any]:
-    if not (override.is_choice_sweep() or override.is_range_sweep()):
-        raise InputError(f"Cannot sweep '{override.input_line}'. List its values, or give range(start,stop,step).")
-    values = [_plain(value) for _, value in zip(range(MAX_POINTS + 1), override.sweep_iterator(), strict=False)]
-    if not values:
-        raise InputError(f"'{override.input_line}' has no values.")
-    return values
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.text if isinstance(value, QuotedString) else value
 
 
 def _resolve(config: Config) -> Config:

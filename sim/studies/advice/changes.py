@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sim.compose import quoted
+from sim.choices import quoted
 from sim.hosted.offer import Offer
 from sim.scenario.settings import Settings
 from sim.schema import spell

@@ -1,0 +1,104 @@
+"""What a user sets, in overrides or in a config file. Hydra parses the overrides."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from sim.catalogue import SHIPPED, read_yaml
+from sim.errors import InputError
+
+PRIMARY = "prefixsim"
+DEFAULT_OPTIONS = {
+    group: name for entry in read_yaml(SHIPPED / f"{PRIMARY}.yaml")["defaults"][1:] for group, name in entry.items()
+}
+GROUPS = tuple(DEFAULT_OPTIONS)
+TEXT_KEYS = "out", "config_dir"
+MAX_POINTS = 100_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The values that one override gives to one key."""
+
+    key: str
+    values: list[Any]
+    swept: bool = False
+    may_add: bool = False
+
+
+def quoted(text: str) -> str:
+    """Any text, as one value of an override."""
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def file_choices(path: str) -> Iterator[Choice]:
+    """A config file holds only what it changes. It picks a group by `router: sticky`, `name:` or a defaults list."""
+    values = read_yaml(Path(path))
+    defaults = values.pop("defaults", None) or []
+    for entry in defaults if isinstance(defaults, list) else [defaults]:
+        if isinstance(entry, dict):
+            yield from (Choice(str(key).split()[-1].strip("/"), [name]) for key, name in entry.items())
+        elif entry not in (PRIMARY, "_self_"):
+            raise InputError(f"{path}: its defaults list can only pick groups. Name other files as further PATHs.")
+    for key, value in values.items():
+        if key in GROUPS and isinstance(value, dict):
+            if "name" in value:
+                yield Choice(key, [value.pop("name")])
+            yield from (Choice(f"{key}.{inner}", [setting], may_add=True) for inner, setting in value.items())
+        elif key == "sweep" and isinstance(value, dict):
+            for swept, listed in value.items():
+                if not (isinstance(listed, list) and listed):
+                    raise InputError(f"{path}: sweep.{swept} must be a list of values.")
+                yield Choice(_key(swept), listed, swept=True)
+        elif key != "hydra":
+            yield Choice(_key(key), [value])
+
+
+def _key(key: object) -> str:
+    group = str(key).removesuffix(".name")
+    return group if group in GROUPS else str(key)
+
+
+def override_choice(text: str) -> Choice:
+    key, equals, typed = text.partition("=")
+    if key in TEXT_KEYS and equals and typed != "null" and not typed.startswith(("'", '"')):
+        if not typed:
+            raise InputError(f"Setting {key} is empty. Name a folder.")
+        return Choice(key, [typed])  # A path may hold spaces, commas and accents, which the grammar would not take.
+    try:
+        override = _parser().parse_override(text)
+        if not override.is_sweep_override():
+            value = None if override.is_delete() else _plain(override.value())
+            return Choice(_key(override.key_or_group), [value], may_add=text.startswith("+"))
+        return Choice(_key(override.key_or_group), _swept_values(override), swept=True, may_add=text.startswith("+"))
+    except HydraException as error:
+        problem = str(error).splitlines()[0]
+        raise InputError(f"Cannot read '{text}': {problem}. Write key=value, or key=a,b to sweep.") from None
+
+
+@cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
+def _swept_values(override: Override) -> list[Any]:
+    if not (override.is_choice_sweep() or override.is_range_sweep()):
+        raise InputError(f"Cannot sweep '{override.input_line}'. List its values, or give range(start,stop,step).")
+    values = [_plain(value) for _, value in zip(range(MAX_POINTS + 1), override.sweep_iterator(), strict=False)]
+    if not values:
+        raise InputError(f"'{override.input_line}' has no values.")
+    return values
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.text if isinstance(value, QuotedString) else value

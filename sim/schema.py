@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 MAX_TOKENS = 100_000_000
 MAX_SECONDS = 1e10
-SECONDS_PER_UNIT = {"d": 86_400.0, "h": 3_600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+DAY_S = 86_400.0
+SECONDS_PER_UNIT = {"d": DAY_S, "h": 3_600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]

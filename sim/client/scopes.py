@@ -4,20 +4,17 @@ import numpy as np
 
 from sim.client.settings import CachingSettings
 from sim.workload.traffic import NONE, Traffic
-from sim.workload.tree import Ints
+from sim.workload.tree import Ints, number_together
 
 
 def scopes(traffic: Traffic, caching: CachingSettings, by_workspace: bool, by_key: bool) -> Ints:
     """A number for each request, equal where the tenant, and if they count the workspace and the key, are equal."""
-    scope = np.zeros(len(traffic), np.int64)
-    for codes in (
+    columns = (
         traffic.tenant.codes if caching.isolate_tenants else None,
         traffic.workspace.codes if by_workspace else None,
         _keys(traffic, caching) if by_key else None,
-    ):
-        if codes is not None and codes.min() != codes.max():
-            scope = np.unique(scope * (codes.max() + 2) + codes + 1, return_inverse=True)[1]
-    return scope
+    )
+    return number_together(len(traffic), *(codes for codes in columns if codes is not None))
 
 
 def _keys(traffic: Traffic, caching: CachingSettings) -> Ints | None:

@@ -13,7 +13,7 @@ from sim.clock import PING_DUE, SEND, Alarm
 from sim.errors import NotApplicableError
 from sim.workload.draws import Lots
 from sim.workload.traffic import MAX_REQUESTS, NONE, Traffic
-from sim.workload.tree import Ints
+from sim.workload.tree import Ints, number_together
 
 
 @dataclass(frozen=True)
@@ -128,5 +128,4 @@ class Upkeep:
             return traffic.session.codes
         tokens, scopes = (np.stack(each)[models, np.arange(len(models))] for each in (tokens_by_model, self._scopes))
         prefixes = traffic.affinity(np.where(tokens > 0, tokens, traffic.input_tokens))
-        caches = (scopes * len(self._resends) + models) * sessionless
-        return np.asarray(prefixes * (caches.max() + 1) + caches)
+        return number_together(len(traffic), prefixes, scopes * sessionless, models * sessionless)

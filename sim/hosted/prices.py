@@ -11,9 +11,9 @@ from sim.errors import InputError, NotApplicableError
 from sim.hosted.offer import Offer
 from sim.hosted.rules import Peak
 from sim.hosted.settings import PriceSettings
+from sim.schema import DAY_S
 from sim.workload.tree import Floats, Ints
 
-DAY_S = 86_400
 NOON = datetime(1970, 1, 1, 12, tzinfo=UTC)
 """genai-prices applies peak hours to weekends too, so we ask it for an off-peak hour, and apply `Rules.peak`."""
 

@@ -54,9 +54,8 @@ class Scenario:
         models = choose_models(settings, traffic, catalogue, self._notes)
         router, self._rng = policy("router", settings.router, 2, settings.config_dir), streams.generator("router")
         lots = Lots(streams.branch("lots"), len(traffic))
-        moved = [catalogue.model_named(name) for name in traffic.model.names] != list(
-            models.names
-        ) and settings.model not in (None, "logged")
+        logged_models = [catalogue.model_named(name) for name in traffic.model.names]
+        moved = settings.model not in (None, "logged") and logged_models != list(models.names)
         traffic = retimed(traffic, settings.latency, moved)
         self._brief = Brief(settings, traffic, models, catalogue, lots, lambda each: router(each, self._rng), moved)
         self.venue = _venue(self._brief)

@@ -14,7 +14,7 @@ from sim.scenario.settings import Settings
 from sim.scenario.simulate import Scenario
 from sim.workload.draws import Streams
 from sim.workload.traffic import NONE, Labels, Traffic
-from sim.workload.tree import Floats, Ints, PrefixTree
+from sim.workload.tree import Floats, Ints, PrefixTree, number_together
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Sends:
         order = np.argsort(sent_s, kind="stable")
 
         owners = scopes(traffic, settings.caching, terms.isolates_workspaces, terms.isolates_keys)
-        scope = _numbered(owners, _models(traffic, settings))
+        scope = number_together(len(traffic), owners, _models(traffic, settings))
         versions = None
         if any(traffic.changes):
             versions = Versions(
@@ -60,7 +60,7 @@ class Sends:
             sent_s=sent_s[order],
             finish_s=finish_s[order],
             scope=scope[order],
-            session=_numbered(scope, traffic.traffic_class.codes, traffic.affinity())[order],
+            session=number_together(len(traffic), scope, traffic.traffic_class.codes, traffic.affinity())[order],
         )
 
     def __len__(self) -> int:
@@ -79,11 +79,3 @@ def _models(traffic: Traffic, settings: Settings) -> Ints:
     catalogue = Catalogue(settings.config_dir)
     distinct = Labels.of(catalogue.model_named(name) or name for name in traffic.model.names)
     return np.append(distinct.codes, NONE)[traffic.model.codes]
-
-
-def _numbered(*columns: Ints) -> Ints:
-    """Numbers from 0, equal where all the codes are."""
-    numbers = np.zeros(len(columns[0]), np.int64)
-    for codes in columns:
-        numbers = np.unique(numbers * (codes.max() + 2) + codes + 1, return_inverse=True)[1]
-    return numbers

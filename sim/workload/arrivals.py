@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from sim.schema import DAY_S
 from sim.workload.draws import Streams
 from sim.workload.settings import WorkloadSettings
 from sim.workload.tree import Floats
 from sim.workload.turns import check_size
 
-DAY_S = 86_400
 BUSIEST_S = 14 * 3600
 
 

@@ -88,6 +88,15 @@ def running_sums(values: Ints, counts: Ints) -> Ints:
     return totals[1:]
 
 
+def number_together(size: int, *columns: Ints) -> Ints:
+    """Numbers from 0 for `size` rows, equal where all the columns are. Their codes begin at -1."""
+    numbers = np.zeros(size, np.int64)
+    for codes in columns:
+        if codes.min() != codes.max():
+            numbers = np.unique(numbers * (codes.max() + 2) + codes + 1, return_inverse=True)[1]
+    return numbers
+
+
 def number_prefixes(ids: Ints, counts: Ints) -> Ints:
     """Give two blocks one node number when their ids, and all the ids before them, are equal.
 

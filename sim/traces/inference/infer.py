@@ -12,6 +12,7 @@ from sim.traces.inference.branches import Branches
 from sim.traces.inference.links import link
 from sim.traces.inference.stream import SHORT_TTL_S, Stream
 from sim.traces.logs.usage import UsageLog
+from sim.traces.times import EARLIEST_S
 from sim.workload.layout import SYSTEM, USER, Layout
 from sim.workload.logged import UNEXPLAINED, Logged
 from sim.workload.traffic import NONE, Labels, Markers, Traffic
@@ -20,8 +21,6 @@ from sim.workload.tree import Ints, PrefixTree
 CUTS = "inner_header", "header", "inner", "long_cached", "cached"
 """Where a prompt has breakpoints. They are all that is known of its blocks."""
 MAX_BREAKPOINTS = 4
-EARLIEST_CALENDAR_S = 1e9
-"""Smaller times count from the log's own start, and say nothing of the date."""
 
 
 def infer(log: UsageLog, rng: Generator) -> Traffic:
@@ -61,7 +60,7 @@ def infer(log: UsageLog, rng: Generator) -> Traffic:
         ttft_s=column("ttft_s"),
         response_s=column("response_s"),
         logged=Logged(
-            start=datetime.fromtimestamp(start_s, UTC) if start_s >= EARLIEST_CALENDAR_S else None,
+            start=datetime.fromtimestamp(start_s, UTC) if start_s >= EARLIEST_S else None,
             sent_s=column("sent_s"),
             read_tokens=column("read_tokens"),
             write_tokens=column("write_tokens"),

@@ -118,3 +118,13 @@ def test_a_stored_config_still_gives_its_result(name):
     assert stored.keys() <= summary.keys()
     for figure in "requests", "read_tokens", "cost_usd", "ttft_p95_s":
         assert summary[figure] == pytest.approx(stored[figure])
+
+
+def test_a_sweep_reports_its_progress():
+    seen = []
+    sim.sweep(overrides=[SMALL, "seed=1,2", "replications=2"], progress=lambda *counts: seen.append(counts))
+    assert seen == [(done, 4) for done in range(4)]
+
+
+def test_profile_is_a_function_too():
+    assert sim.profile(overrides=[SMALL]).summary["input_tokens"] == sim.run(overrides=[SMALL]).summary["input_tokens"]

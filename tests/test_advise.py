@@ -145,3 +145,8 @@ def test_advice_spreads_the_requests_of_a_coarse_clock(tmp_path):
     assert sim.run(tmp_path / "trace.jsonl").summary["read_tokens"] == 0
     assert result.summary["read_tokens"] == 60 * 2048
     assert any("ticks of 30 s" in note for note in result.assumptions)
+
+
+def test_a_best_effort_cache_is_tried_with_two_ping_intervals():
+    options = sim.advise(overrides=["model=gemini-3.8-flash", "workload.think=12m", ALONE]).options
+    assert set(options["overrides"].str.extract(r"ping_every=(\S+)").drop_nulls()) == {"270s", "9m"}

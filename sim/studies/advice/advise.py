@@ -110,7 +110,8 @@ def _explore(search: Search, changes: Changes, earlier: pl.Expr, base: Replicas)
     if pinging:
         search.attempt(Change("No pings", "Stop sending pings.", {"caching.ping_every": None}))
     if not changes.marked and base.settings.caching.mode != "none":
-        search.attempt(changes.pings(todays_requests, earlier, changes.sure_life_s()))
+        for stretch in 1, 2:  # A best-effort cache often outlasts its sure life, so rarer pings may pay better.
+            search.attempt(changes.pings(todays_requests, earlier, stretch * changes.sure_life_s()))
     lifetimes = list(changes.lifetimes())
     for lifetime, ttl_s in zip(lifetimes, changes.lifetimes_s, strict=False):
         if search.attempt(lifetime):
